@@ -1,0 +1,108 @@
+"""How a database spells things. Nothing here touches a connection."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+
+from martetl.db.types import Column, Relation
+
+
+class Spelling(ABC):
+    """What is needed to read from a database."""
+
+    name: str
+
+    @abstractmethod
+    def quote(self, name: str) -> str:
+        """An identifier."""
+
+    @abstractmethod
+    def literal(self, value: object) -> str:
+        """None, or a value of any `Kind`, exactly."""
+
+    def limit(self, query: str, rows: int) -> str:
+        return f"{query}\nFETCH FIRST {rows} ROWS ONLY"
+
+    def table(self, relation: Relation) -> str:
+        return f"{self.quote(relation.schema)}.{self.quote(relation.name)}"
+
+    def names(self, names: Iterable[str], alias: str = "") -> str:
+        """A list of columns, each after `alias` if one is given."""
+        return ", ".join(self.each(names, alias))
+
+    def each(self, names: Iterable[str], alias: str = "") -> list[str]:
+        return [f"{alias}.{self.quote(name)}" if alias else self.quote(name) for name in names]
+
+    def equal(self, names: Iterable[str], left: str, right: str) -> str:
+        """The join condition between two aliases."""
+        return " AND ".join(f"{left}.{name} = {right}.{name}" for name in self.each(names))
+
+    def among(self, expression: str, values: Iterable[object]) -> str:
+        """`expression` is one of `values`, in lists short enough for any database."""
+        spelled = [self.literal(value) for value in values]
+        lists = [f"{expression} IN ({', '.join(spelled[at : at + 1000])})" for at in range(0, len(spelled), 1000)]
+        return f"({' OR '.join(lists) or '1 = 0'})"
+
+
+class Dialect(Spelling):
+    """What is needed to keep a mart in a database."""
+
+    name_limit: int
+    """The longest identifier, in bytes."""
+
+    @abstractmethod
+    def type_of(self, column: Column, *, indexed: bool = False) -> str:
+        """The type that holds every value of `column`, which may come from any database.
+
+        `indexed` columns are keys or are joined on, so they cannot be large objects.
+        """
+
+    @abstractmethod
+    def differs(self, columns: Sequence[Column], left: Sequence[str], right: Sequence[str]) -> str:
+        """A condition, never NULL: some expression in `left` is not exactly its partner in `right`."""
+
+    @abstractmethod
+    def row_image(self, columns: Sequence[Column], values: Sequence[str]) -> list[str]:
+        """Expressions to group by, equal only for rows whose `values` are exactly the same."""
+
+    @abstractmethod
+    def row_id(self, alias: str) -> str:
+        """Text of at most 100 characters that finds this row again within the transaction."""
+
+    @abstractmethod
+    def is_row(self, alias: str, row_id: str) -> str:
+        """A condition: the row of `alias` is the one that the expression `row_id` names."""
+
+    @abstractmethod
+    def update_from(self, target: Relation, values: Mapping[str, str], query: str, on: str) -> str:
+        """Set columns of `target` (alias t) to `values` where a row of `query` (alias s) matches `on`."""
+
+    @abstractmethod
+    def sample(self, relation: Relation, column: str, percent: float, rows: int) -> str:
+        """A query for `column` in a few random rows, taken from about `percent` of the table."""
+
+    @abstractmethod
+    def add_column(self, relation: Relation, name: str, type_: str) -> str: ...
+
+    def in_byte_order(self, text: str) -> str:
+        """The expression `text`, made to sort by its characters' codes."""
+        return text
+
+    def cast(self, value: str, source: Column, target: Column) -> str:
+        """`value`, of the type of `source`, as the type of `target`. Both are columns of this database."""
+        return value if source.native == target.native else f"CAST({value} AS {target.native})"
+
+    def insert(self, target: Relation, names: Iterable[str], query: str) -> str:
+        return f"INSERT INTO {self.table(target)} ({self.names(names)})\n{query}"
+
+    def create_table(self, relation: Relation, types: Mapping[str, str]) -> str:
+        columns = ", ".join(f"{self.quote(name)} {type_}" for name, type_ in types.items())
+        return f"CREATE TABLE {self.table(relation)} ({columns})"
+
+    def add_key(self, relation: Relation, name: str, columns: Iterable[str]) -> str:
+        return f"ALTER TABLE {self.table(relation)} ADD CONSTRAINT {self.quote(name)} PRIMARY KEY ({self.names(columns)})"
+
+    def drop_key(self, relation: Relation, name: str, columns: Iterable[str]) -> str:
+        return f"ALTER TABLE {self.table(relation)} DROP CONSTRAINT {self.quote(name)}"
+
+    def create_index(self, relation: Relation, name: str, columns: Iterable[str]) -> str:
+        return f"CREATE INDEX {self.quote(name)} ON {self.table(relation)} ({self.names(columns)})"
