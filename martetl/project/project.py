@@ -1,0 +1,130 @@
+"""A project: its config file and its SQL, read once and frozen. Needs no database."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from martetl.errors import ConfigError, did_you_mean
+from martetl.project.decode import decoded
+from martetl.project.file_settings import Export
+from martetl.project.model import Hook, Mart, Script, Source, Table
+from martetl.project.points import POINTS, hook_point
+from martetl.project.python_settings import Notifier, TaskSettings
+from martetl.project.settings import Section
+from martetl.project.sqlfiles import SqlFile, digest, read_text, sql_files
+from martetl.project.variables import expanded
+
+CONFIG = "config/martetl.toml"
+NAMED_SECTIONS: dict[str, type[Section]] = {
+    "sources": Source,
+    "tables": Table,
+    "scripts": Script,
+    "tasks": TaskSettings,
+    "exports": Export,
+    "notifiers": Notifier,
+}
+S = TypeVar("S", bound=Section)
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    dialect: str
+    mart: Mart
+    hooks: dict[str, tuple[Hook, ...]]
+    sources: dict[str, Source]
+    tables: dict[str, Table]
+    scripts: dict[str, Script]
+    tasks: dict[str, TaskSettings]
+    exports: dict[str, Export]
+    notifiers: dict[str, Notifier]
+    params: dict[str, Any]
+    files: tuple[SqlFile, ...]
+    config_digest: str
+
+    @cached_property
+    def selects(self) -> dict[str, SqlFile]:
+        """The files that define tables."""
+        return {file.name: file for file in self.files if file.select}
+
+    @cached_property
+    def transfers(self) -> dict[str, Table]:
+        """The tables that come from a source, disabled ones included."""
+        return {name: table for name, table in self.tables.items() if table.source or table.fed_by}
+
+    def table(self, name: str) -> Table:
+        return self.tables.get(name) or _NO_SETTINGS
+
+    def folder(self, folder: str) -> list[SqlFile]:
+        return [file for file in self.files if file.folder == folder]
+
+
+_NO_SETTINGS = Table()
+
+
+def database_of(url: str) -> str:
+    """`postgresql`, `oracle`, `http`, or whatever else the URL's scheme names. libpq also takes `key=value` text."""
+    scheme = url.partition("://")[0].partition("+")[0].lower() if "://" in url else "postgresql"
+    return {"postgres": "postgresql", "https": "http"}.get(scheme, scheme)
+
+
+def config_text(root: Path) -> str:
+    if not (root / CONFIG).is_file():
+        raise ConfigError(f"{root / CONFIG} does not exist. Name a project with -C DIR, or make one: martetl init DIR")
+    return read_text(root, root / CONFIG)
+
+
+def load_project(folder: str | Path) -> Project:
+    """Read the project in `folder`, or raise a `ConfigError` that lists every problem found."""
+    from martetl.project.rules import problems_of
+
+    root = Path(folder).resolve()
+    text = config_text(root)
+    try:
+        parsed = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = " In a Windows path, use / or single quotes." if "\\" in str(error) or "hex" in str(error) else ""
+        raise ConfigError(f"{CONFIG}: {error}.{hint}") from None
+    problems: list[str] = []
+    raw = expanded(parsed, "", problems)
+    known = ["mart", "hooks", "params", *NAMED_SECTIONS]
+    for key, value in list(raw.items()):
+        if key not in known or not isinstance(value, dict):
+            problems.append(f"{key}: " + (f"must be [{key}]" if key in known else f"unknown.{did_you_mean(key, known)}"))
+            del raw[key]
+    mart = decoded(raw.get("mart", {}), Mart, "mart", problems)
+    named: dict[str, Any] = {key: _named(raw, key, section, problems) for key, section in NAMED_SECTIONS.items()}
+    hooks = _hooks(raw.get("hooks", {}), problems)
+    if mart and not problems and database_of(mart.url) not in ("postgresql", "oracle"):
+        problems.append("mart.url: must start with postgresql:// or oracle://, or be embedded")
+    if mart is None or problems:
+        raise ConfigError("\n".join(f"{CONFIG}: {problem}" for problem in problems))
+    dialect = database_of(mart.url)
+    files = sql_files(root, dialect, problems)
+    project = Project(
+        root, dialect, mart, hooks, **named, params=raw.get("params", {}), files=files, config_digest=digest(text)
+    )
+    if problems := problems + problems_of(project):
+        raise ConfigError("\n".join(problems))
+    return project
+
+
+def _named(raw: dict[str, Any], key: str, section: type[S], problems: list[str]) -> dict[str, S]:
+    found = {name: decoded(value, section, f"{key}.{name}", problems) for name, value in raw.get(key, {}).items()}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _hooks(raw: dict[str, Any], problems: list[str]) -> dict[str, tuple[Hook, ...]]:
+    hooks: dict[str, tuple[Hook, ...]] = dict.fromkeys(POINTS, ())
+    for name, entries in raw.items():
+        try:
+            point = hook_point(name)
+        except ConfigError as error:
+            problems.append(f"hooks.{name}: {error}")
+            continue
+        listed = entries if isinstance(entries, list) else [entries]
+        found = (decoded(entry, Hook, f"hooks.{name}", problems) for entry in listed if entry != "")
+        hooks[point] += tuple(hook for hook in found if hook is not None)
+    return hooks

@@ -1,0 +1,142 @@
+"""What must hold between the settings of a project."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from martetl.errors import did_you_mean
+from martetl.project import sqltext
+from martetl.project.file_settings import FileOptions
+from martetl.project.model import Table
+from martetl.project.project import CONFIG, Project, database_of
+from martetl.project.settings import Fallible
+from martetl.project.sqlfiles import PHASES
+
+RESERVED = ("stg_", "chg_", "cov_", "raw_", "etl_")
+_FOR_SELECTS = {"key", "refresh_by", "history", "checks", "indexes", "distribute_by", "reference", "before_sql"}
+_FOR_SELECTS |= {"after_sql", "after", "enabled", "count_updates", "deletes", "latest_by", *Fallible.__struct_fields__}
+_FOR_DATABASES = {"query", "cursor", "watermark", "lookback", "watermark_start", "watermark_query", "follows"}
+_FOR_FILES = set(FileOptions.__struct_fields__) - set(Fallible.__struct_fields__)
+_DEFAULTS = Table()
+
+
+def problems_of(project: Project) -> list[str]:
+    in_config = [*_connections(project), *_steps(project)]
+    for name, table in project.tables.items():
+        in_config += (f"tables.{name}{problem}" for problem in _table(project, name, table))
+    return [f"{CONFIG}: {problem}" for problem in in_config] + list(_files(project))
+
+
+def _unknown(what: str, name: str, choices: Iterable[str]) -> str:
+    return f"there is no {what} {name}.{did_you_mean(name, choices)}"
+
+
+def _connections(project: Project) -> Iterator[str]:
+    if not project.mart.url:
+        yield 'mart.url: is missing. Give a postgresql:// or oracle:// URL, or "embedded".'
+    for name, source in project.sources.items():
+        if bool(source.url) == bool(source.path):
+            yield f"sources.{name}: needs either url or path"
+
+
+def _steps(project: Project) -> Iterator[str]:
+    scripts = {file.name: file for file in project.files if file.folder in PHASES and not file.select}
+    for point, hooks in project.hooks.items():
+        for hook in hooks:
+            if bool(hook.procedure) == bool(hook.task):
+                yield f"hooks.{point}: each entry needs either procedure or task"
+            elif hook.task and hook.task not in project.tasks:
+                yield f"hooks.{point}: {_unknown('task', hook.task, project.tasks)}"
+    at_hooks = {hook.task for hooks in project.hooks.values() for hook in hooks}
+    for name, task in project.tasks.items():
+        if not task.phase and name not in at_hooks:
+            yield f"tasks.{name}: would never run. Give it a phase, or name it in [hooks]."
+    for name, script in project.scripts.items():
+        if name not in scripts:
+            yield f"scripts.{name}: {_unknown('script', name, scripts)} A file that is one SELECT defines a table."
+        elif script.autocommit and scripts[name].folder != "post_etl":
+            yield f"scripts.{name}.autocommit: only a script of sql/post_etl/ may run outside the transaction"
+    steps = {*project.transfers, *project.selects, *scripts, *project.tasks}
+    wildcards = any("*" in name for name in project.tables)
+    for section in ("tables", "scripts", "tasks"):
+        for name, settings in getattr(project, section).items():
+            for earlier in () if wildcards else set(settings.after) - steps:
+                yield f"{section}.{name}.after: {_unknown('step', earlier, steps)}"
+
+
+def _table(project: Project, name: str, table: Table) -> Iterator[str]:
+    given = {field for field in table.__struct_fields__ if getattr(table, field) != getattr(_DEFAULTS, field)}
+    if name.startswith(RESERVED):
+        yield f": names that start with {', '.join(RESERVED)} are martetl's own"
+    for check in table.checks:
+        if bool(check.condition) == bool(check.query):
+            yield ".checks: each entry needs either condition or query"
+    if table.error_mask and table.on_error == "fail":
+        yield '.error_mask: needs on_error = "ignore"'
+    if table.distribute_by and table.reference:
+        yield ": is either distributed or a reference table"
+    if name in project.transfers:
+        yield from _transfer(project, name, table, given)
+    elif name in project.selects:
+        yield from (f".{field.rstrip('_')}: does not apply to a SELECT's table" for field in sorted(given - _FOR_SELECTS))
+        for column, inputs in table.refresh_by.items():
+            yield from (f'.refresh_by.{column}: write {one} as "table.column"' for one in inputs if "." not in one)
+    elif not any("*" in other for other in project.tables):
+        yield f": needs a source, or a file {name}.sql that holds one SELECT.{did_you_mean(name, project.selects)}"
+
+
+def _transfer(project: Project, name: str, table: Table, given: set[str]) -> Iterator[str]:
+    if name in project.selects:
+        yield f": has a source, and {project.selects[name].path} defines it too"
+    if table.refresh_by:
+        yield ".refresh_by: is for a SELECT's table. A transfer takes watermark or follows."
+    if table.fed_by:
+        feeder = project.transfers.get(table.fed_by)
+        if not feeder or feeder.fed_by:
+            yield f".fed_by: {_unknown('table with a source named', table.fed_by, set(project.transfers) - {name})}"
+        for field in sorted(given & {"source", "from_", "python", "max_rows", *_FOR_DATABASES, *_FOR_FILES}):
+            yield f".{field.rstrip('_')}: belongs on {table.fed_by}, which does the reading"
+        return
+    source = project.sources.get(table.source or "")
+    if not source:
+        yield f".source: {_unknown('source', table.source or '', project.sources)}"
+        return
+    is_database = not source.path and database_of(source.url) != "http"
+    for field in sorted(given & (_FOR_FILES if is_database else _FOR_DATABASES)):
+        yield f".{field}: does not apply to {'a database' if is_database else 'files or HTTP'}"
+    origins = len(given & {"from_", "query", "cursor"})
+    if origins > 1 or (not origins and not table.python) or (is_database and len(table.from_) > 1):
+        yield ": needs exactly one of from, query and cursor"
+    if table.cursor:
+        yield from (f".{f}: cannot narrow a cursor" for f in sorted(given & {"where", "watermark", "follows"}))
+    if not table.watermark:
+        yield from (f".{f}: needs a watermark" for f in given & {"lookback", "watermark_start", "watermark_query"})
+    if table.follows:
+        parent = project.transfers.get(table.follows.table)
+        if not parent and not any("*" in other for other in project.tables):
+            yield f".follows: {_unknown('table', table.follows.table, project.transfers)}"
+        elif parent and (parent.source != table.source or table.follows.table == name):
+            yield ".follows: the parent must be another table of the same source, so that one snapshot holds both"
+        if table.watermark:
+            yield ": takes either watermark or follows"
+
+
+def _files(project: Project) -> Iterator[str]:
+    steps = [file for file in project.files if file.folder in PHASES]
+    counts = Counter(file.name for file in steps if file.select)
+    work = {f"{prefix}{name}" for name in (*project.transfers, *project.selects) for prefix in RESERVED[:4]}
+    for file in steps:
+        if not file.select:
+            continue
+        if counts[file.name] > 1:
+            yield f"{file.path}: another folder defines the table {file.name} too"
+        if file.name.startswith(RESERVED):
+            yield f"{file.path}: names that start with {', '.join(RESERVED)} are martetl's own"
+        for read in sorted(work & {name[-1] for name in sqltext.relations(file.select, project.dialect)}):
+            yield f"{file.path}: {stage_read(read)}"
+
+
+def stage_read(name: str) -> str:
+    return (
+        f"a table's SELECT may not read {name}: it holds one run's rows, so the unchanged ones would be lost."
+        f" Read {name[4:]}, or make the file a script."
+    )
