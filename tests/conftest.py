@@ -1,0 +1,50 @@
+"""Fixtures. Tests use the PostgreSQL in MARTETL_TEST_POSTGRES_URL, or else start one for each worker."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import FAST, Cluster, PrivateServer, Project  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """The server that tests share. They may add databases and roles, but never stop or configure it."""
+    if url := os.environ.get("MARTETL_TEST_POSTGRES_URL"):
+        shared = Cluster(url)
+        yield shared
+        shared.close()
+    else:
+        own = PrivateServer(tmp_path_factory.mktemp("cluster") / "server", settings=FAST)
+        yield own
+        own.remove()
+
+
+@pytest.fixture
+def new_database(cluster):
+    """Call it, optionally with options of CREATE DATABASE, for an empty `Db` that is dropped after the test."""
+    made = []
+
+    def make(options=""):
+        made.append(cluster.new_database(options))
+        return made[-1]
+
+    yield make
+    for database in made:
+        cluster.drop(database)
+
+
+@pytest.fixture
+def private_server(tmp_path_factory):
+    server = PrivateServer(tmp_path_factory.mktemp("private") / "server")
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def project(tmp_path, new_database):
+    project = Project(tmp_path / "project", new_database)
+    yield project
+    project.close()
