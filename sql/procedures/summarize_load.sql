@@ -1,0 +1,16 @@
+-- after_etl: one row of totals for each run, which is also printed to the log.
+CREATE OR REPLACE PROCEDURE summarize_load() LANGUAGE plpgsql AS $$
+DECLARE
+    summary record;
+BEGIN
+    INSERT INTO load_summary (run_id, load_type, cases, signals, raised, cleared)
+    SELECT r.run_id, r.load_type,
+           (SELECT count(*) FROM rm_case),
+           (SELECT count(*) FROM sm_signal WHERE is_signal = 1),
+           (SELECT count(*) FROM signal_change s WHERE s.run_id = r.run_id AND s.change = 'RAISED'),
+           (SELECT count(*) FROM signal_change s WHERE s.run_id = r.run_id AND s.change = 'CLEARED')
+    FROM etl_current_run r
+    RETURNING * INTO summary;
+    RAISE NOTICE '% cases, % signals: % raised, % cleared', summary.cases, summary.signals, summary.raised, summary.cleared;
+END
+$$;
