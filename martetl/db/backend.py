@@ -49,6 +49,14 @@ class Effects:
     blocks_readers: list[Relation] = field(default_factory=list)
 
 
+@dataclass
+class Span:
+    """A table's stamps around martetl's own writes. `before` is None if someone else may have written too."""
+
+    before: str | None
+    after: str | None = None
+
+
 class Session(ABC):
     """One connection to the mart. Outside `begin` and `commit`, each call commits by itself.
 
@@ -76,6 +84,25 @@ class Session(ABC):
     @abstractmethod
     def load_rows(self, relation: Relation, columns: Sequence[Column], rows: Iterable[Row]) -> int:
         """Append rows by the fastest path, in flat memory. A value that does not fit is an error naming its column."""
+
+    accepts_csv = False
+
+    def load_csv(
+        self,
+        relation: Relation,
+        names: Sequence[str],
+        chunks: Iterable[bytes],
+        *,
+        delimiter: str = ",",
+        quote: str = '"',
+        encoding: str = "utf-8",
+    ) -> int:
+        """Where `accepts_csv`: append rows that the server parses itself. An unquoted empty field is NULL."""
+        raise NotImplementedError
+
+    def set_constants(self, relation: Relation, values: Mapping[str, str]) -> None:
+        """Where `accepts_csv`: give columns that `load_csv` leaves out these values."""
+        raise NotImplementedError
 
     def value(self, statement: str) -> Any:
         rows = self.query(statement)
@@ -235,6 +262,14 @@ class Session(ABC):
 
         A stamp that starts with `~` compares only with others from the same transaction.
         """
+
+    @contextmanager
+    def writing(self, relation: Relation) -> Iterator[Span]:
+        """Surround martetl's own writes to a table."""
+        self.hold_writers(relation)
+        span = Span(self.stamps([relation])[relation])
+        yield span
+        span.after = self.stamps([relation])[relation]
 
     def slices(self, select: str, column: str, values: Relation) -> str:
         """A query for the rows of `select` whose `column` is in the column of that name in `values`."""

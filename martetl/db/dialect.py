@@ -83,6 +83,10 @@ class Dialect(Spelling):
     @abstractmethod
     def add_column(self, relation: Relation, name: str, type_: str) -> str: ...
 
+    def equal_means_same(self, column: Column) -> bool:
+        """False where `=` holds between values that look different, such as 1.0 and 1.00."""
+        return True
+
     def in_byte_order(self, text: str) -> str:
         """The expression `text`, made to sort by its characters' codes."""
         return text
@@ -99,7 +103,9 @@ class Dialect(Spelling):
         return f"CREATE TABLE {self.table(relation)} ({columns})"
 
     def add_key(self, relation: Relation, name: str, columns: Iterable[str]) -> str:
-        return f"ALTER TABLE {self.table(relation)} ADD CONSTRAINT {self.quote(name)} PRIMARY KEY ({self.names(columns)})"
+        return (
+            f"ALTER TABLE {self.table(relation)} ADD CONSTRAINT {self.quote(name)} PRIMARY KEY ({self.names(columns)})"
+        )
 
     def drop_key(self, relation: Relation, name: str, columns: Iterable[str]) -> str:
         return f"ALTER TABLE {self.table(relation)} DROP CONSTRAINT {self.quote(name)}"

@@ -59,7 +59,7 @@ class Index(Struct, frozen=True):
 
 
 class ForeignKey(Struct, frozen=True):
-    """A constraint of the table `child` that points at `parent` and forbids deleting a row that is in use."""
+    """A constraint of the table `child` that points at `parent`. `deferrable` is about deleting a parent."""
 
     name: str
     child: Relation

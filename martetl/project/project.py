@@ -92,7 +92,9 @@ def load_project(folder: str | Path) -> Project:
     known = ["mart", "hooks", "params", *NAMED_SECTIONS]
     for key, value in list(raw.items()):
         if key not in known or not isinstance(value, dict):
-            problems.append(f"{key}: " + (f"must be [{key}]" if key in known else f"unknown.{did_you_mean(key, known)}"))
+            problems.append(
+                f"{key}: " + (f"must be [{key}]" if key in known else f"unknown.{did_you_mean(key, known)}")
+            )
             del raw[key]
     mart = decoded(raw.get("mart", {}), Mart, "mart", problems)
     named: dict[str, Any] = {key: _named(raw, key, section, problems) for key, section in NAMED_SECTIONS.items()}

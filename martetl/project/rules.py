@@ -77,7 +77,9 @@ def _table(project: Project, name: str, table: Table) -> Iterator[str]:
     if name in project.transfers:
         yield from _transfer(project, name, table, given)
     elif name in project.selects:
-        yield from (f".{field.rstrip('_')}: does not apply to a SELECT's table" for field in sorted(given - _FOR_SELECTS))
+        yield from (
+            f".{field.rstrip('_')}: does not apply to a SELECT's table" for field in sorted(given - _FOR_SELECTS)
+        )
         for column, inputs in table.refresh_by.items():
             yield from (f'.refresh_by.{column}: write {one} as "table.column"' for one in inputs if "." not in one)
     elif not any("*" in other for other in project.tables):

@@ -91,6 +91,13 @@ def _dotted(found: list[Token], at: int) -> tuple[tuple[str, ...], int]:
     return tuple(parts), at + 1
 
 
+def dotted_name(text: str, dialect: str) -> tuple[str, ...] | None:
+    """The parts of `text`, if it is one name such as schema.table and nothing else."""
+    found = list(tokens(text, dialect))
+    is_name = all(token.kind in ("word", "name") for token in found[::2]) and all(_is(t, ".") for t in found[1::2])
+    return _dotted(found, 0)[0] if is_name and len(found) % 2 else None
+
+
 @lru_cache(maxsize=4096)
 def relations(sql: str, dialect: str) -> frozenset[tuple[str, ...]]:
     """The dotted names that stand where a table does, less those that a WITH clause defines."""

@@ -1,9 +1,9 @@
 """The seam between a kind of source and the one load path."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from martetl.db.backend import Row, Session
@@ -27,6 +27,8 @@ class Request:
     force: bool = False
     key: tuple[str, ...] = ()
     """The table's key in its own column names, as far as it is known before reading."""
+    types: Mapping[str, Column] = field(default_factory=dict)
+    """The types of a table that the user created, by source column name. They apply where `columns` gives none."""
     parent_loaded: bool = False
     """For `follows`: this table has kept step with its parent, which is read in this run too."""
 

@@ -1,0 +1,66 @@
+"""From a URL to the back end that speaks to it. The only place that chooses between databases."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from martetl.db.backend import Backend
+from martetl.db.source import SourceDatabase
+from martetl.errors import ConfigError
+from martetl.project.model import Mart, Source
+from martetl.project.project import database_of
+from martetl.project.settings import Connection, seconds
+
+
+def _need_oracle() -> None:
+    if not find_spec("oracledb"):
+        raise ConfigError("Oracle needs the python-oracledb driver: install martetl with its `oracle` extra")
+
+
+@contextmanager
+def open_mart(mart: Mart, root: Path) -> Iterator[tuple[Backend, Mart]]:
+    """The back end, and the settings with which it is reached. An embedded server runs for the length of the block."""
+    with ExitStack() as stack:
+        backend: Backend
+        if mart.url == "embedded":
+            from martetl.db.postgresql.embedded import Embedded
+
+            server = Embedded(root)
+            mart = replace(mart, url=server.acquire())
+            stack.callback(server.release)
+        if database_of(mart.url) == "oracle":
+            _need_oracle()
+            from martetl.db.oracle.backend import OracleBackend
+
+            backend = OracleBackend(mart)
+        else:
+            from martetl.db.postgresql.backend import PostgresBackend
+
+            backend = PostgresBackend(mart)
+        yield stack.enter_context(closing(backend)), mart
+
+
+def open_source(name: str, source: Source, mart: Mart, backend: Backend | None, root: Path) -> SourceDatabase:
+    """Connect to a source. `backend` is needed only when the source is the mart's own database."""
+    path = None
+    if source.url == "mart":
+        assert backend is not None
+        source = replace(source, **{field: getattr(mart, field) for field in Connection.__struct_fields__})
+        path = f"{backend.dialect.names([backend.schema, backend.stage_schema])}, public"
+    lock_timeout = seconds(mart.lock_timeout)
+    match database_of(source.url):
+        case "postgresql":
+            from martetl.db.postgresql.source import PostgresSource
+
+            return PostgresSource(source, name, lock_timeout=lock_timeout, mart_path=path)
+        case "oracle":
+            _need_oracle()
+            from martetl.db.oracle.source import OracleSource
+
+            return OracleSource(source, lock_timeout=lock_timeout)
+    from martetl.db.alchemy.source import AlchemySource
+
+    return AlchemySource(source, name, root)

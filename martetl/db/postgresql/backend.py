@@ -1,0 +1,57 @@
+"""A mart in PostgreSQL."""
+
+from contextlib import closing
+from typing import Literal
+
+from martetl.db.backend import Backend, Session
+from martetl.db.postgresql.dialect import DIALECT
+from martetl.db.postgresql.link import Link
+from martetl.db.postgresql.session import PostgresSession
+from martetl.errors import ConfigError
+from martetl.project.model import Mart
+from martetl.project.settings import seconds
+
+OLDEST_SERVER = 15
+
+
+class PostgresBackend(Backend):
+    dialect = DIALECT
+    transactional_ddl = True
+
+    def __init__(self, mart: Mart) -> None:
+        self.mart = mart
+        self.schema, self.stage_schema = mart.schema or "mart", mart.stage_schema or "stage"
+
+    def connect(self, purpose: Literal["publish", "work", "read"]) -> Session:
+        session = PostgresSession(self.mart, self.schema, self.stage_schema)
+        settings = {"lock_timeout": str(round(seconds(self.mart.lock_timeout) * 1000))}
+        settings |= {"work_mem": "128MB", "maintenance_work_mem": "512MB"}
+        settings |= {"work": {"synchronous_commit": "off"}}.get(purpose, {})
+        try:
+            if purpose != "work":
+                self._refuse_unfit(session)
+            session.configure(settings | self.mart.settings)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def _refuse_unfit(self, session: PostgresSession) -> None:
+        info = session.connection.info
+        if info.server_version < OLDEST_SERVER * 10_000:
+            raise ConfigError(
+                f"mart.url: needs PostgreSQL {OLDEST_SERVER} or later, not {info.server_version // 10_000}"
+            )
+        process = session.rows("SELECT pg_backend_pid()")
+        if process[0][0] == info.backend_pid:
+            return
+        # A pooler is in between. If it lends this client's server process to another, the run's lock goes with it.
+        with closing(Link(self.mart, "mart")) as other:
+            lent = other.rows("BEGIN; SELECT pg_backend_pid()") == process
+            lent = lent or session.rows("SELECT pg_backend_pid()") != process
+            other.execute("ROLLBACK")
+        if lent:
+            raise ConfigError(
+                "mart.url: leads through a pooler in transaction mode (PgBouncer?), which cannot keep the run's lock"
+                " and settings. Connect to PostgreSQL directly, or use pool_mode = session."
+            )

@@ -1,0 +1,121 @@
+"""Reads PostgreSQL's catalogue."""
+
+import re
+from collections.abc import Collection
+
+from martetl.db.backend import Shape
+from martetl.db.postgresql.dialect import DIALECT
+from martetl.db.postgresql.link import Link
+from martetl.db.postgresql.values import mart_column
+from martetl.db.types import ForeignKey, Index, Relation, TableInfo
+from martetl.project.sqltext import reads_clock
+
+USER_SCHEMA = "n.nspname !~ '^(pg_|information_schema$|citus|columnar)'"
+INDEXES = """(SELECT json_agg(json_build_array(x.relname, k.names, i.indisunique, i.indisprimary, k.not_null)
+                              ORDER BY i.indisprimary DESC, i.indnkeyatts, x.relname)
+    FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid,
+    LATERAL (SELECT array_agg(a.attname ORDER BY o) AS names, bool_and(a.attnotnull) AS not_null
+             FROM unnest(i.indkey) WITH ORDINALITY u (attnum, o)
+             JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum WHERE o <= i.indnkeyatts) k
+    WHERE c.relhasindex AND i.indrelid = c.oid AND i.indisvalid AND i.indexprs IS NULL AND i.indpred IS NULL)"""
+
+
+def named(relations: Collection[Relation]) -> str:
+    """A FROM item: the pg_class rows (c) of those relations that exist, with their position (w.i) from 1."""
+    schemas, names = (DIALECT.array(part, "name") for part in zip(*relations, strict=True))
+    return f"""unnest({schemas}, {names}) WITH ORDINALITY w (schema, name, i),
+    LATERAL (SELECT c.* FROM pg_class c WHERE c.relname = w.name
+             AND c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = w.schema) OFFSET 0) c"""
+
+
+def tables(link: Link, relations: Collection[Relation]) -> dict[Relation, TableInfo]:
+    if not relations:
+        return {}
+    rows = link.rows(f"""SELECT w.schema, w.name, c.relkind NOT IN ('r', 'p'),
+    CASE WHEN c.relkind = 'r' AND c.relname ~ '^(stg|chg|cov|raw)_' THEN pg_relation_size(c.oid) END,
+    (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attgenerated <> '') ORDER BY attnum)
+     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped), {INDEXES}
+    FROM {named(relations)}""")
+    return {
+        Relation(schema, name): TableInfo(
+            tuple(mart_column(column, native, generated=generated) for column, native, generated in columns or ()),
+            tuple(Index(index[0], tuple(index[1]), *index[2:4]) for index in indexes or ()),
+            is_view,
+            size,
+        )
+        for schema, name, is_view, size, columns, indexes in rows
+    }
+
+
+def foreign_keys(link: Link, schema: str) -> list[ForeignKey]:
+    rows = link.rows(f"""SELECT k.conname, c.relname, p.relname, k.condeferrable AND k.confdeltype = 'a'
+    FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid JOIN pg_class p ON p.oid = k.confrelid
+    WHERE k.contype = 'f' AND k.conparentid = 0 AND p.relnamespace = c.relnamespace
+      AND c.relnamespace = {DIALECT.literal(DIALECT.quote(schema))}::regnamespace""")
+    return [ForeignKey(name, Relation(schema, child), Relation(schema, parent), ok) for name, child, parent, ok in rows]
+
+
+def pristine(link: Link, relations: Collection[Relation]) -> set[Relation]:
+    """No view, routine, grant, comment, default, trigger, constraint, index or publication but martetl's own."""
+    if not relations:
+        return set()
+    rows = link.rows(f"""SELECT w.schema, w.name FROM {named(relations)}
+    WHERE c.relkind = 'r' AND NOT c.relrowsecurity AND pg_has_role(c.relowner, 'USAGE') AND c.relacl IS NULL
+      AND obj_description(c.oid, 'pg_class') IS NULL AND NOT c.relhassubclass
+      AND NOT EXISTS (SELECT FROM pg_default_acl) AND NOT EXISTS (SELECT FROM pg_publication)
+      AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = c.reltype
+                      AND deptype = 'n')
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid
+                      AND deptype <> 'i' AND (classid <> 'pg_attrdef'::regclass OR c.relname !~ '^(stg|raw)_'))""")
+    return {Relation(*row) for row in rows}
+
+
+def shape(link: Link, view: Relation) -> Shape:
+    """Walk the stored query trees from `view` down to its base tables."""
+    columns = link.rows(f"""SELECT attname, format_type(atttypid, atttypmod), attrelid FROM pg_attribute
+    WHERE attrelid = {DIALECT.literal(DIALECT.table(view))}::regclass AND attnum > 0 ORDER BY attnum""")
+    pending, seen = {row[2] for row in columns}, set[int]()
+    reads, functions, texts = set[Relation](), set[str](), list[str]()
+    while pending:
+        seen |= pending
+        found = link.rows(f"""SELECT relnamespace::regnamespace::text, relname, relrowsecurity,
+        (SELECT ev_action::text FROM pg_rewrite WHERE ev_class = c.oid AND rulename = '_RETURN' AND relkind = 'v'),
+        CASE WHEN relkind = 'v' THEN pg_get_viewdef(c.oid) END, current_setting('TimeZone')
+        FROM pg_class c WHERE oid IN ({", ".join(map(str, pending))}) ORDER BY 1, 2""")
+        pending = set()
+        for schema, name, has_policy, tree, text, zone in found:
+            if tree is None:
+                reads.add(Relation(schema[1:-1].replace('""', '"') if schema.startswith('"') else schema, name))
+                texts += ["current_user"] * has_policy
+            else:
+                texts.append(f"{text} -- {zone}")
+                pending |= set(map(int, re.findall(r":relid (\d+)", tree))) - seen
+                functions |= set(re.findall(r":(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)", tree))
+    volatile, users = (False, False)
+    if functions:
+        ((volatile, users),) = link.rows(f"""SELECT bool_or(provolatile = 'v'), bool_or(p.oid >= 16384
+        AND NOT (provolatile = 'i' AND EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass
+                                               AND objid = p.oid AND deptype = 'e')))
+        FROM pg_proc p WHERE oid IN ({", ".join(functions)})""")
+    clock = bool(volatile) or any(reads_clock(text, DIALECT.name) for text in texts)
+    return Shape(
+        tuple(mart_column(*row[:2]) for row in columns), frozenset(reads), clock, bool(users), "\n".join(texts)
+    )
+
+
+def blockers(link: Link, schemas: Collection[str], statement: str) -> list[str]:
+    rows = link.rows(f"""SELECT DISTINCT ON (l.pid) l.pid, a.usename, a.application_name, c.relname, l.mode,
+        date_trunc('second', now() - a.xact_start)::text, strpos({DIALECT.literal(statement)}, c.relname) > 0
+    FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_stat_activity a ON a.pid = l.pid
+    WHERE l.granted AND l.pid <> pg_backend_pid() AND c.relkind IN ('r', 'p', 'v')
+      AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND n.nspname = ANY ({DIALECT.array(schemas, "name")}) AND c.relname !~ '^etl_(stage_log|mart_log|write)$'
+    ORDER BY l.pid, 7 DESC, l.mode = 'AccessShareLock'""")
+    likely = [row for row in rows if row[6]] or rows
+    return [
+        f"process {pid} (user {user}{f', {program}' if program else ''}) holds {mode} on {table}"
+        + (f", in a transaction open for {age}" if age else "")
+        for pid, user, program, table, mode, age, _ in sorted(likely, key=lambda row: row[4] == "AccessShareLock")[:3]
+    ]

@@ -1,0 +1,200 @@
+"""One connection to PostgreSQL, whose errors are martetl's."""
+
+import os
+import selectors
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+
+from martetl.db.backend import Row
+from martetl.db.postgresql.dialect import DIALECT
+from martetl.db.postgresql.values import load_exactly, portable_columns
+from martetl.db.types import Column
+from martetl.errors import CancelledError, ConfigError, DatabaseError, LockTimeoutError, TransientError
+from martetl.project.settings import Connection
+
+PIECE = 128 * 1024
+_TRANSIENT = ("08", "40001", "40P01", "57P0", "53300")
+_REFUSED_FOR_GOOD = ("authentication", "password", "does not exist", "pg_hba", "permission denied", "not permitted")
+_DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "60"}
+
+
+def settings_sql(settings: Mapping[str, str], *, local: bool) -> str:
+    """One statement that applies `settings` on top of those that every martetl session needs."""
+    always = {"DateStyle": "ISO", "IntervalStyle": "postgres", "extra_float_digits": "3", "jit": "off"}
+    always |= {"idle_in_transaction_session_timeout": "0", "idle_session_timeout": "0", "client_min_messages": "notice"}
+    pairs = ", ".join(f"({DIALECT.literal(k)}, {DIALECT.literal(v)})" for k, v in {**always, **settings}.items())
+    # With this, a killed client's query ends within a second. Windows servers refuse it.
+    check = "SELECT 'client_connection_check_interval', '1s' WHERE version() !~* 'visual|msvc|mingw'"
+    return f"SELECT count(set_config(name, value, {local})) FROM (VALUES {pairs} UNION ALL {check}) s (name, value)"
+
+
+def translated(error: psycopg.Error, statement: str) -> DatabaseError:
+    diag, code = error.diag, error.sqlstate
+    message = " ".join((diag.message_primary or str(error)).split())
+    message += "".join(f". {part.rstrip('.')}" for part in (diag.message_detail, diag.message_hint) if part)
+    if diag.context and diag.context.startswith("COPY "):
+        message += f" ({diag.context.splitlines()[0]})"
+    detail = "\n".join(filter(None, [diag.context and f"call stack:\n{diag.context}", f"statement:\n{statement}"]))
+    lost = code is None and isinstance(error, psycopg.OperationalError)
+    if code == "55P03":
+        return LockTimeoutError(message, code=code, detail=detail)
+    kind = TransientError if lost or (code or "").startswith(_TRANSIENT) else DatabaseError
+    return kind(message, code="08006" if lost else code, detail=detail)
+
+
+class Link:
+    interrupted = False
+
+    def __init__(self, settings: Connection, what: str) -> None:
+        """Connect. `what` names the config section, for errors."""
+        scheme, mark, rest = settings.url.partition("://")
+        try:
+            options: dict[str, Any] = conninfo_to_dict(f"postgresql://{rest}" if mark else scheme)
+        except psycopg.Error:  # its message would quote the URL
+            raise ConfigError(f"{what}.url: is not like postgresql://user:password@host:5432/database") from None
+        options = {k: v for k, v in _DEFAULTS.items() if f"PG{k.upper()}" not in os.environ} | options
+        options |= {"password": settings.password} if settings.password else {}
+        options |= {"client_encoding": "utf8", "fallback_application_name": "martetl"}
+        try:
+            self.connection = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
+        except psycopg.Error as error:
+            reason = " ".join(str(error).removeprefix("connection failed: ").split())
+            kind = DatabaseError if any(words in reason for words in _REFUSED_FOR_GOOD) else TransientError
+            raise kind(f"cannot connect to {what}: {reason}", code="08001") from None
+
+    @contextmanager
+    def errors(self, statement: str) -> Iterator[None]:
+        if self.interrupted:
+            raise CancelledError
+        try:
+            yield
+        except psycopg.Error as error:
+            if self.interrupted:
+                raise CancelledError from None
+            raise translated(error, statement[:20_000]) from error
+
+    def execute(self, statement: str) -> int:
+        with self.errors(statement):
+            return max(self.connection.execute(statement.encode()).rowcount, 0)
+
+    def rows(self, statement: str) -> list[Any]:
+        """The last result of one or more statements, in psycopg's own types."""
+        with self.errors(statement):
+            cursor = self.connection.execute(statement.encode())
+            while cursor.nextset():
+                pass
+            return cursor.fetchall()
+
+    def query(self, statement: str) -> list[Row]:
+        with self.errors(statement):
+            cursor = self.connection.execute(statement.encode())
+            result = cursor.pgresult
+            assert result is not None
+            load_exactly(cursor, map(result.ftype, range(result.nfields)))
+            return list(cursor.fetchall())
+
+    def fields(self, statement: str) -> list[tuple[str, int, int]]:
+        """The name, type and modifier of each result column, without running the statement."""
+        pgconn = self.connection.pgconn
+        with self.errors(statement):
+            result = pgconn.prepare(b"", statement.encode())
+            if result.status == pq.ExecStatus.COMMAND_OK:
+                result = pgconn.describe_prepared(b"")
+            self._raise_for(result)
+        return [((result.fname(i) or b"").decode(), result.ftype(i), result.fmod(i)) for i in range(result.nfields)]
+
+    def _raise_for(self, result: pq.abc.PGresult) -> None:
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            if self.connection.pgconn.status == pq.ConnStatus.BAD:
+                raise psycopg.OperationalError(result.get_error_message())
+            raise psycopg.errors.error_from_result(result)
+
+    def stream(self, statement: str) -> tuple[tuple[Column, ...], Iterator[Row]]:
+        fields = self.fields(statement)
+        if not fields:
+            self.execute(statement)
+            return (), iter(())
+
+        def rows() -> Iterator[Row]:
+            cursor = self.connection.cursor()
+            load_exactly(cursor, (oid for _, oid, _ in fields))
+            with self.errors(statement):
+                yield from cursor.stream(
+                    statement.encode(), size=32 if psycopg.capabilities.has_stream_chunked() else 1
+                )
+
+        return portable_columns(fields, self.rows), rows()
+
+    def copy_out(self, statement: str) -> Generator[bytearray, None, None]:
+        """The output of COPY TO in large pieces, undecoded. The link is of no use after a read that ends early."""
+        pgconn = self.connection.pgconn
+        with self.errors(statement), closing(selectors.DefaultSelector()) as selector:
+            pgconn.send_query(statement.encode())
+            while pgconn.flush():
+                pass
+            selector.register(pgconn.socket, selectors.EVENT_READ)
+
+            def result() -> pq.abc.PGresult | None:
+                while pgconn.is_busy():
+                    selector.select()
+                    pgconn.consume_input()
+                if (found := pgconn.get_result()) is not None:
+                    self._raise_for(found)
+                return found
+
+            result()
+            piece, next_row = bytearray(), pgconn.get_copy_data
+            while True:
+                size, row = next_row(1)
+                while size > 0:
+                    piece += row
+                    size, row = next_row(1)
+                if size < 0:
+                    break
+                if len(piece) >= PIECE:
+                    yield piece
+                    piece = bytearray()
+                selector.select()
+                pgconn.consume_input()
+            while result() is not None:
+                pass
+            yield piece
+
+    def copy_in(self, statement: str, pieces: Iterable[bytes | bytearray]) -> int:
+        cursor = self.connection.cursor()
+        with self.errors(statement), cursor.copy(statement.encode()) as copy:
+            for piece in pieces:
+                if self.interrupted:
+                    raise CancelledError
+                copy.write(piece)
+                self.drain()
+        return cursor.rowcount
+
+    def drain(self) -> None:
+        """Wait until the server has taken what was written: libpq would otherwise buffer without limit."""
+        pgconn = self.connection.pgconn
+        if pgconn.flush():
+            with closing(selectors.DefaultSelector()) as selector:
+                selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+                while pgconn.flush():
+                    if self.interrupted:
+                        raise CancelledError
+                    if any(events & selectors.EVENT_READ for _, events in selector.select(1)):
+                        pgconn.consume_input()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.connection.pgconn.transaction_status != pq.TransactionStatus.IDLE
+
+    def cancel(self) -> None:
+        with suppress(psycopg.Error):
+            if self.connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
+                self.connection.cancel_safe(timeout=5)
+
+    def close(self) -> None:
+        self.connection.close()

@@ -1,0 +1,304 @@
+"""A session on a PostgreSQL mart."""
+
+import codecs
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Literal
+
+import psycopg
+
+from martetl.db.backend import Effects, Routine, Row, Session, Shape, Span
+from martetl.db.postgresql import catalogue, retype, user_code, writes
+from martetl.db.postgresql.dialect import DIALECT
+from martetl.db.postgresql.link import Link, settings_sql
+from martetl.db.types import Column, ForeignKey, Relation, TableInfo
+from martetl.errors import CancelledError, DatabaseError, GuardError, LoadError
+from martetl.project.settings import Connection
+
+_SMALL = 512 * 1024  # below this many bytes DELETE is cheaper than TRUNCATE, which makes new files
+_table, _quote, _literal = DIALECT.table, DIALECT.quote, DIALECT.literal
+
+
+class PostgresSession(Link, Session):
+    dialect = DIALECT
+    accepts_csv = True
+
+    def __init__(self, connection: Connection, schema: str, stage_schema: str) -> None:
+        super().__init__(connection, "mart")
+        self.schema, self.stage_schema = schema, stage_schema
+        self._reset = ""
+        self._locked = False
+
+    def configure(self, settings: Mapping[str, str]) -> None:
+        path = _literal(f"{_quote(self.schema)}, {_quote(self.stage_schema)}, ")
+        self._reset = (
+            f"RESET ROLE; RESET ALL; SELECT set_config('search_path', {path} || coalesce(nullif(nullif("
+            f"current_setting('search_path'), ''), '\"\"') || ', ', '') || 'pg_temp', false);"
+            f" {settings_sql(settings, local=False)}"
+        )
+        self.execute(self._reset)
+
+    def load_rows(self, relation: Relation, columns: Sequence[Column], rows: Iterable[Row]) -> int:
+        statement = f"COPY {_table(relation)} ({DIALECT.names(column.name for column in columns)}) FROM STDIN"
+        cursor = self.connection.cursor()
+        with self.errors(statement), cursor.copy(statement.encode()) as copy:
+            write = copy.write_row
+            for number, row in enumerate(rows, 1):
+                try:
+                    write(row)
+                except (psycopg.DataError, psycopg.ProgrammingError, UnicodeError) as error:
+                    raise self._unwritable(columns, row, number) or error from None
+                if not number & 15:
+                    if self.interrupted:
+                        raise CancelledError
+                    self.drain()
+        return cursor.rowcount
+
+    def _unwritable(self, columns: Sequence[Column], row: Row, number: int) -> LoadError | None:
+        for column, value in zip(columns, row, strict=False):
+            try:
+                psycopg.adapt.Transformer().dump_sequence([value], [psycopg.adapt.PyFormat.TEXT])
+            except (psycopg.Error, UnicodeError) as error:
+                reason = "PostgreSQL text cannot hold a zero byte" if "NUL" in str(error) else error
+                return LoadError(f"row {number}, column {column.name}: {reason}")
+        return None
+
+    def load_csv(
+        self,
+        relation: Relation,
+        names: Sequence[str],
+        chunks: Iterable[bytes],
+        *,
+        delimiter: str = ",",
+        quote: str = '"',
+        encoding: str = "utf-8",
+    ) -> int:
+        codec = codecs.lookup(encoding).name.removesuffix("-sig").replace("cp125", "win125")
+        options = f"DELIMITER {_literal(delimiter)}, QUOTE {_literal(quote or chr(1))}, ENCODING {_literal(codec)}"
+        return self.copy_in(
+            f"COPY {_table(relation)} ({DIALECT.names(names)}) FROM STDIN (FORMAT csv, {options})", chunks
+        )
+
+    def set_constants(self, relation: Relation, values: Mapping[str, str]) -> None:
+        defaults = ", ".join(f"ALTER {_quote(name)} SET DEFAULT {_literal(value)}" for name, value in values.items())
+        self.execute(f"ALTER TABLE {_table(relation)} {defaults}")
+
+    def now(self) -> datetime:
+        moment: datetime = self.rows("SELECT clock_timestamp()")[0][0]
+        return moment.astimezone(UTC)
+
+    def begin(self, *, guarded: bool = False) -> None:
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+
+    def commit(self) -> None:
+        if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INERROR:
+            self.rollback()
+            raise DatabaseError("the transaction had already failed", code="25P02")
+        if self._locked and not self.rows(f"SELECT EXISTS ({self._lock_holders()} AND pid = pg_backend_pid())")[0][0]:
+            self.rollback()
+            raise GuardError("a step released the mart's lock, so another run may have started")
+        self.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self.interrupted = False
+        if self.in_transaction:
+            self.execute("ROLLBACK")
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        if not self.in_transaction:
+            yield
+            return
+        self.execute("SAVEPOINT etl_step")
+        try:
+            yield
+        except Exception:
+            if not self.interrupted and not self.connection.broken and self.in_transaction:
+                self.execute("ROLLBACK TO etl_step; RELEASE etl_step")
+            raise
+        self.execute("RELEASE etl_step")
+
+    def _lock_number(self, schema: str) -> int:
+        return int.from_bytes(sha256(schema.encode()).digest()[:4]) >> 1
+
+    def _lock_holders(self) -> str:
+        return (
+            f"SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND granted"
+            f" AND objid = {self._lock_number(self.schema)}"
+            " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        )
+
+    def try_lock(self) -> bool:
+        self._locked = self.rows(f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, {self._lock_number(self.schema)})")[0][0]
+        return self._locked
+
+    def is_locked(self) -> bool:
+        return bool(self.rows(f"{self._lock_holders()} AND pid <> pg_backend_pid()"))
+
+    def blockers(self, statement: str) -> list[str]:
+        return catalogue.blockers(self, {self.schema, self.stage_schema}, statement)
+
+    def create_schemas(self) -> None:
+        schemas = {self.schema, self.stage_schema}
+        existing = self.rows(f"SELECT nspname FROM pg_namespace WHERE {DIALECT.among('nspname', schemas)}")
+        for schema in sorted(schemas - {name for (name,) in existing}):
+            self.execute(f"CREATE SCHEMA {_quote(schema)}")
+        writes.install(self, self.schema)
+
+    def tables(self, relations: Collection[Relation]) -> dict[Relation, TableInfo]:
+        return catalogue.tables(self, relations)
+
+    def foreign_keys(self) -> list[ForeignKey]:
+        return catalogue.foreign_keys(self, self.schema)
+
+    def make_deferrable(self, key: ForeignKey) -> bool:
+        table, name = _table(key.child), _quote(key.name)
+        possible = self.rows(f"""SELECT FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
+        WHERE c.oid = {_literal(table)}::regclass AND conname = {_literal(key.name)} AND confdeltype = 'a'
+          AND pg_has_role(c.relowner, 'USAGE')""")
+        if possible:
+            self.execute(f"ALTER TABLE {table} ALTER CONSTRAINT {name} DEFERRABLE INITIALLY IMMEDIATE")
+        return bool(possible)
+
+    def reset_work_table(
+        self, relation: Relation, types: Mapping[str, str], found: TableInfo | None, *, disposable: bool = False
+    ) -> None:
+        table = _table(relation)
+        if found is None or found.is_view:
+            create = DIALECT.create_table(relation, types).replace(
+                "TABLE", "UNLOGGED TABLE" if disposable else "TABLE", 1
+            )
+            self.execute(f"{f'DROP VIEW {table};' if found else ''} {create} WITH (autovacuum_enabled = false)")
+            return
+        have = {column.name: column.native for column in found.columns}
+        if list(have.items()) != list(types.items()):
+            self._reshape(relation, have, types, disposable=disposable)
+        elif disposable or found.size is None or found.size > _SMALL:
+            self.execute(f"TRUNCATE {table}; ALTER TABLE {table} SET {'UNLOGGED' if disposable else 'LOGGED'}")
+        elif found.size:
+            self.execute(f"DELETE FROM {table}")
+
+    def _reshape(self, relation: Relation, have: dict[str, str], types: Mapping[str, str], *, disposable: bool) -> None:
+        """Make the table anew or, if something of the user's rests on it, alter it in place."""
+        table = _table(relation)
+        if self.pristine([relation]):
+            self.execute(f"DROP TABLE {table}")
+            self.reset_work_table(relation, types, None, disposable=disposable)
+            return
+        self.execute(f"TRUNCATE {table}")
+        for name, type_ in types.items():
+            if name not in have:
+                self.execute(DIALECT.add_column(relation, name, type_))
+            elif have[name] != type_ and have[name] != self.rows(f"SELECT pg_typeof(NULL::{type_})::text")[0][0]:
+                self.retype(relation, name, type_)
+        for name in have.keys() - types.keys():
+            self.execute(f"ALTER TABLE {table} DROP COLUMN {_quote(name)}")
+
+    def widened(self, have: Column, want: Column) -> str | None:
+        return retype.widened(have, want)
+
+    def holds(self, have: Column, want: Column) -> bool:
+        return retype.holds(have.native, want.native)
+
+    def retype(self, relation: Relation, column: str, type_: str) -> None:
+        retype.retype(self, relation, column, type_)
+
+    def lock_briefly(self) -> None:
+        self.execute(
+            "SELECT set_config('lock_timeout', least(nullif(setting::int, 0), 2000)::text, true)"
+            " FROM pg_settings WHERE name = 'lock_timeout'"
+        )
+
+    def analyze(self, relation: Relation, columns: Sequence[str] = ()) -> None:
+        # A tenth of the usual sample is enough to plan joins, and autovacuum refines it for published tables.
+        self.execute(
+            f"SET default_statistics_target = 10; ANALYZE (SKIP_LOCKED) {_table(relation)}"
+            f"{f' ({DIALECT.names(columns)})' if columns else ''}; RESET default_statistics_target"
+        )
+
+    def describe(self, select: str) -> Shape:
+        view = Relation(self.stage_schema, f"etl_probe_{self.connection.info.backend_pid}")
+        start, undo = ("SAVEPOINT etl_probe", "ROLLBACK TO etl_probe; RELEASE etl_probe")
+        if not self.in_transaction:
+            start, undo = "BEGIN", "ROLLBACK"
+        opening = f"{start}; CREATE VIEW {_table(view)} AS "
+        try:
+            self.execute(opening + select)
+            return catalogue.shape(self, view)
+        except DatabaseError as error:
+            if isinstance(cause := error.__cause__, psycopg.Error) and cause.diag.statement_position:
+                error.message += (
+                    f" (line {select.count(chr(10), 0, int(cause.diag.statement_position) - len(opening)) + 1})"
+                )
+            raise
+        finally:
+            if not self.interrupted and not self.connection.broken and self.in_transaction:
+                self.execute(undo)
+
+    def pristine(self, relations: Collection[Relation]) -> set[Relation]:
+        return catalogue.pristine(self, relations)
+
+    def adopt(self, target: Relation, rows: Relation | str) -> int | None:
+        self.execute(f"DROP TABLE {_table(target)}")
+        if isinstance(rows, str):
+            return self.execute(f"CREATE TABLE {_table(target)} AS {rows}")
+        constants = self.rows(
+            "SELECT attname FROM pg_attribute WHERE atthasdef AND attrelid = " + f"{_literal(_table(rows))}::regclass"
+        )
+        defaults = "".join(f", ALTER {_quote(name)} DROP DEFAULT" for (name,) in constants)
+        moved = _table(Relation(target.schema, rows.name))
+        self.execute(
+            f"ALTER TABLE {_table(rows)} SET LOGGED, RESET (autovacuum_enabled){defaults};"
+            f" ALTER TABLE {_table(rows)} SET SCHEMA {_quote(target.schema)};"
+            f" ALTER TABLE {moved} RENAME TO {_quote(target.name)}"
+        )
+        return None
+
+    def mirror(self, relation: Relation, query: str) -> None:
+        found = self.table(relation)
+        drop = f"DROP {'VIEW' if found.is_view else 'TABLE'} {_table(relation)};" if found else ""
+        self.execute(f"{drop} CREATE VIEW {_table(relation)} AS SELECT q.* FROM ({query}) q, (SELECT) read_only")
+
+    def watch(self, relations: Collection[Relation]) -> None:
+        writes.watch(self, self.schema, relations)
+
+    def stamps(self, relations: Collection[Relation]) -> dict[Relation, str | None]:
+        return writes.stamps(self, self.schema, relations)
+
+    @contextmanager
+    def writing(self, relation: Relation) -> Iterator[Span]:
+        """Takes no table lock, which would wait for autovacuum; another writer shows in the count instead."""
+        span = Span(self.stamps([relation])[relation])
+        yield span
+        span.after = self.stamps([relation])[relation]
+        if not writes.one_writer(span.before, span.after):
+            span.before = None
+
+    def slices(self, select: str, column: str, values: Relation) -> str:
+        """One probe for each value, unless the planner shows that the value does not reach the inputs' indexes."""
+        name = _quote(column)
+        probe = f"SELECT * FROM (\n{select}\n) q WHERE q.{name} = v.{name} OFFSET 0"
+        probes = f"SELECT q.* FROM {_table(values)} v, LATERAL ({probe}) q"
+        at_once = super().slices(select, column, values)
+        costs = [
+            self.rows(f"EXPLAIN (FORMAT json) {query}")[0][0][0]["Plan"]["Total Cost"] for query in (probes, at_once)
+        ]
+        return probes if costs[0] < 3 * costs[1] else at_once  # the planner prices cached index pages as disk reads
+
+    def routines(self, names: Collection[str]) -> dict[str, Routine]:
+        return user_code.routines(self, names)
+
+    def routine_names(self) -> list[str]:
+        return user_code.routine_names(self)
+
+    def run_script(self, script: str, mode: Literal["guarded", "ddl", "autocommit"]) -> None:
+        runners = {"guarded": user_code.run_script, "ddl": user_code.run_definitions}
+        runners.get(mode, user_code.run_statements)(self, script)
+
+    def guard(self, effects: Effects, *, count_writes: bool, fire_deferred: bool) -> AbstractContextManager[None]:
+        return user_code.guard(self, self._reset, effects, count_writes=count_writes, fire_deferred=fire_deferred)
+
+
+_LOCK_CLASS = int.from_bytes(b"mart")
