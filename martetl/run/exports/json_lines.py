@@ -1,0 +1,32 @@
+"""JSON Lines. Numbers keep every digit; those that JSON has no spelling for are strings."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from typing import Any, BinaryIO
+
+import msgspec
+
+from martetl.db.backend import Row
+from martetl.db.types import Column, Kind
+from martetl.project.file_settings import Export
+from martetl.sources.files.values import as_text, encode_json
+
+_SPECIAL: dict[Kind, Callable[[Any], Any]] = {
+    Kind.JSON: lambda text: msgspec.Raw(text.replace("\n", " ").replace("\r", " ")),
+    Kind.FLOAT: lambda number: number if math.isfinite(number) else str(Decimal(number)),
+    Kind.DECIMAL: lambda number: number if Decimal(number).is_finite() else str(number),
+    Kind.BYTES: as_text,
+    Kind.INTERVAL: as_text,
+}
+
+
+def write(file: BinaryIO, columns: Sequence[Column], rows: Iterable[Row], export: Export) -> None:
+    names = [column.name for column in columns]
+    special = [(column.name, _SPECIAL[column.kind]) for column in columns if column.kind in _SPECIAL]
+    for row in rows:
+        record = dict(zip(names, row, strict=True))
+        for name, spell in special:
+            if record[name] is not None:
+                record[name] = spell(record[name])
+        file.write(encode_json(record) + b"\n")

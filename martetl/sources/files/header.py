@@ -1,0 +1,70 @@
+"""Finds the header among the first rows of a delimited file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from martetl.sources.files.document import Document, column_name, column_names
+from martetl.sources.files.values import as_text
+
+HEAD_ROWS = 100
+_FIGURE = re.compile(r"[-+(]?\d[\d.,:/ T-]*\)?")
+
+
+class Line(NamedTuple):
+    """A row that is not blank, with its number in the file."""
+
+    number: int
+    cells: Sequence[Any]
+
+    @property
+    def texts(self) -> list[str]:
+        """Its cells, up to the last that holds something."""
+        texts = ["" if cell is None else as_text(cell).strip() for cell in self.cells]
+        while texts and not texts[-1]:
+            texts.pop()
+        return texts
+
+
+def declared_in(line: Line, document: Document) -> int:
+    """How many of the names in `columns` the row holds."""
+    declared = set(map(column_name, document.table.columns))
+    return len(declared.intersection(column_name(text) for text in line.texts if len(text) < 200)) if declared else 0
+
+
+def find_header(head: Sequence[Line], document: Document, unit: str) -> tuple[list[str], int]:
+    """The columns' names, and the number of the last row that is not data. `head` starts below `skip_rows`."""
+    table = document.table
+    if not table.header:
+        return column_names(table.columns), table.skip_rows or 0
+    at = 0 if table.skip_rows is not None else _below_title(head, document)
+    if at:
+        document.notes.append(f"header on {unit} {head[at].number}")
+    try:
+        return column_names(head[at].texts), head[at].number
+    except ValueError as error:
+        raise document.error(str(error), f"{unit} {head[at].number}") from None
+
+
+def _below_title(head: Sequence[Line], document: Document) -> int:
+    """Rows are passed over only if they cannot be data, and the row below them can be nothing but a header."""
+    rows = [line.texts for line in head]
+    filled = [sum(map(bool, row)) for row in rows]
+    named = [declared_in(line, document) for line in head]
+    if max(named):
+        first = named.index(max(named))
+        return 0 if named[0] and filled[0] >= filled[first] else first
+    usual = max(Counter(map(len, rows)).most_common(), key=lambda pair: pair[::-1])[0]
+    for at, row in enumerate(rows):
+        if len(row) < usual or filled[at] * 2 <= len(row) + (at < len(rows) - 1 and "" in row[1:]):
+            continue
+        set_apart = at and head[at].number > head[at - 1].number + 1
+        titles = all(
+            filled[above] == 1 or "" in rows[above] or rows[above][0].endswith(":") or rows[above][0].startswith("#")
+            for above in range(at)
+        )
+        if at and any(map(_FIGURE.fullmatch, row[:1] if set_apart else row)):
+            return 0
+        return at if (set_apart or titles) and max(filled[:at], default=0) < filled[at] else 0
+    return 0
