@@ -87,6 +87,7 @@ class Server:
     def create(self, settings: Mapping[str, str], *, sync: bool = True) -> None:
         """Make an empty cluster. An interrupted attempt leaves none."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._wait(lambda: not is_locked(self.folder), "finish an earlier initdb")
         shutil.rmtree(self.folder / "new", ignore_errors=True)
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", f"--locale={_LOCALE}"]
         with self._scratch() as scratch:

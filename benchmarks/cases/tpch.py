@@ -1,0 +1,83 @@
+"""Between two databases, on TPC-H: the first load, a day's changes, and a day without any."""
+
+from dataclasses import replace
+
+from benchmarks import loaders, transformers
+from benchmarks.data import tpch
+from benchmarks.race import fastest, race, time_of
+from benchmarks.table import line, report
+
+
+def _field(bench, label, scale, peers):
+    """A source, and the loaders of it by name."""
+    source = tpch.Source(bench, f"{label}_source", scale)
+    names = ["psql", *(peers if bench.with_peers else ())]
+    others = {name: loaders.other(bench, source, label, name) for name in names}
+    return source, {"martetl": loaders.martetl(bench, source, label)} | others
+
+
+def _transformers(bench, source, floor):
+    """dbt and SQLMesh, on the tables that psql keeps up to date."""
+    if not bench.with_peers:
+        return []
+    both = [make(bench, source, floor.mart) for make in (transformers.dbt_totals, transformers.sqlmesh_totals)]
+    floor.mart.sql("VACUUM ANALYZE")
+    return both
+
+
+def initial(bench):
+    source, field = _field(bench, "tpch", bench.scale, loaders.PEERS)
+    timings = race(bench, [loader.initial for loader in field.values()])
+    for loader in field.values():
+        loader.loaded = True
+    bench.shared["tpch"] = source, field
+    ours = timings.pop("martetl")
+    targets = {"psql": 1 / 1.3} | dict.fromkeys(loaders.PEERS, 2.5)
+    report("Initial load, with keys and six hooks", ours, *timings.values(), faster=targets)
+
+    tenth = time_of(bench, loaders.martetl(bench, tpch.Source(bench, "tenth", bench.scale / 10), "tenth").initial)
+    flat = ours.megabytes < min(100, tenth.megabytes * 1.15)
+    cells = [f"{ours.megabytes:.0f}", "1/10 of the data", "", f"{tenth.megabytes:.0f}", ""]
+    line("Client memory", "", *cells, f"under 100 MB and within 15%: {'met' if flat else 'MISSED'}")
+
+
+def changed(bench):
+    source, field = bench.shared.pop("tpch", None) or _field(bench, "tpch", bench.scale, loaders.PEERS)
+    field["totals"] = loaders.martetl(bench, source, "tpch", with_totals=True)
+    merges = [loader.settle().merge for loader in field.values()]
+    timings = race(bench, merges + _transformers(bench, source, field["psql"]), source.change)
+    others = [timings[name] for name in ("psql", *loaders.PEERS) if name in timings]
+    work = "1% changed: extract and merge; only martetl finds the deletes"
+    report(work, timings["martetl"], *others, faster={"dlt": 2, "Sling": 1})
+    pairs = []
+    if bench.with_peers:
+        pairs = [fastest(timings, loaders.PEERS).then(timings[name]) for name in transformers.PEERS]
+    work = "1% changed: extract, merge, a join with an aggregate, six hooks"
+    report(work, timings["martetl with totals"], *pairs, faster={pair.name: 3 for pair in pairs})
+
+
+def unchanged(bench):
+    source, field = _field(bench, "fifth", bench.scale / 5, ["dlt"])
+    field["martetl"] = loaders.martetl(bench, source, "fifth", with_totals=True)
+    merges = [loader.settle().merge for loader in field.values()]
+    timings = race(bench, merges + _transformers(bench, source, field["psql"]), source.next_day)
+    ours = timings.pop("martetl with totals")
+    targets = dict.fromkeys(["dlt", *transformers.PEERS], 3)
+    report("No change, at a fifth of the scale", ours, *timings.values(), faster=targets)
+
+
+def slices(bench):
+    """The same SELECT with and without `refresh_by`. The step's own time is read from the log."""
+    source = tpch.Source(bench, "slices_source", bench.scale / 5)
+    pair = [loaders.martetl(bench, source, label, with_totals=True) for label in ("slices", "whole")]
+    config = pair[1].merge.folder / "config/martetl.toml"
+    config.write_text(config.read_text().partition("[tables.totals.refresh_by]")[0])
+    names = ("martetl", "no refresh_by")
+    contenders = [replace(loader.settle().merge, name=name) for loader, name in zip(pair, names, strict=True)]
+    timings = list(race(bench, contenders, source.change).values())
+    report("Slices: the whole run, 1% changed, at a fifth of the scale", *timings)
+    for timing, loader in zip(timings, pair, strict=True):
+        steps = """SELECT extract(epoch FROM sum(finished_at - started_at))::float FROM mart.etl_mart_log
+                   WHERE step = 'totals' GROUP BY run_id ORDER BY run_id OFFSET 1"""
+        timing.seconds = [seconds for (seconds,) in loader.mart.sql(steps)]
+    report("Slices: that table's step alone", *timings, faster={"no refresh_by": 5})

@@ -1,0 +1,1 @@
+"""Generated inputs. Each is made once and kept in the cache."""
