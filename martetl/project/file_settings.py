@@ -4,9 +4,13 @@ import io
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from martetl.project.settings import Connection, Duration, Fallible, Names, Section, doc, seconds
+from msgspec import Meta
+
+from martetl.project.settings import Connection, Duration, Fallible, Names, Section, doc
 
 Format = Literal["csv", "xlsx", "json", "jsonl", "xml", "parquet"]
+_Count = Annotated[int, Meta(ge=0)]
+_Positive = Annotated[int, Meta(ge=1)]
 _EXPORTED = dict(csv="csv", tsv="csv", txt="csv", xlsx="xlsx", jsonl="jsonl", ndjson="jsonl", parquet="parquet")
 
 
@@ -23,7 +27,6 @@ class FileLocation(Connection, frozen=True, kw_only=True):
     retries: Annotated[int, doc("HTTP: how often a timeout, a 429 or a 5xx answer is retried.", least=0)] = 3
 
     def __post_init__(self) -> None:
-        seconds(self.request_timeout)
         if self.archive and self.delete:
             raise ValueError("set `archive` or `delete`, not both")
 
@@ -34,7 +37,7 @@ class Paging(Section, frozen=True, kw_only=True):
     next: Annotated[str | None, doc("The field that holds the next page's URL or, with `param`, its token.")] = None
     param: Annotated[str | None, doc("The query parameter that takes the token, page number or offset.")] = None
     counts: Annotated[Literal["pages", "rows"], doc("What `param` counts when there is no `next`.")] = "pages"
-    start: Annotated[int | None, doc("The first number. Default: 1 for pages, 0 for rows.", least=0)] = None
+    start: Annotated[_Count | None, doc("The first number. Default: 1 for pages, 0 for rows.")] = None
 
     def __post_init__(self) -> None:
         if not (self.next or self.param):
@@ -48,7 +51,7 @@ class FileOptions(Fallible, frozen=True, kw_only=True):
     delimiter: Annotated[str | None, doc("The field separator. Default: comma, semicolon, tab or bar.")] = None
     quote: Annotated[str, doc('The quote character, or `""` for none.')] = '"'
     header: Annotated[bool, doc("Whether the file names its columns. Without a header, `columns` does.")] = True
-    skip_rows: Annotated[int | None, doc("Lines above the header. Default: a title is left out.", least=0)] = None
+    skip_rows: Annotated[_Count | None, doc("Lines above the header. Default: a title is left out.")] = None
     encoding: Annotated[str, doc("The files' encoding.")] = "utf-8"
     trim: Annotated[bool, doc("Drop spaces around the unquoted values of a delimited file.")] = True
     null: Annotated[Names, doc("Texts that stand for NULL, such as `n/a`.")] = ()
@@ -58,7 +61,7 @@ class FileOptions(Fallible, frozen=True, kw_only=True):
     sheet: Annotated[str | None, doc("xlsx: the sheet to read, if several hold data.")] = None
     records: Annotated[str | None, doc("JSON: the path of the list, as `data.items`. XML: a row's element.")] = None
     paging: Annotated[Paging | None, doc("HTTP: how to ask for the next page.")] = None
-    max_files: Annotated[int | None, doc("Load at most this many new files in a run.", least=1)] = None
+    max_files: Annotated[_Positive | None, doc("Load at most this many new files in a run.")] = None
     on_no_file: Annotated[
         Literal["fail", "ignore"] | None, doc("When no file matches. Default: fail until one has been loaded.")
     ] = None

@@ -17,11 +17,9 @@ import fsspec
 
 from martetl.errors import ConfigError, LoadError, MartetlError
 from martetl.project.model import Source, Table
-from martetl.secrets import remember
 from martetl.sources.files.document import BadFileError, check_unpacked
 
 _VERSION_KEYS = ("mtime", "created", "LastModified", "last_modified", "updated", "modify", "ETag", "etag", "generation")
-_SECRET_WORDS = ("secret", "password", "token", "key", "credential", "connection_string")
 _DAMAGE = (BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
@@ -73,9 +71,6 @@ class Folder:
         self._setting = f"sources.{name}.path"
         location = source.path or "."
         self.shown = location if "://" in location else str(root / os.path.expanduser(location))
-        for key, value in source.storage_options.items():
-            if isinstance(value, str) and any(word in key.lower() for word in _SECRET_WORDS):
-                remember(value)
         try:
             if "://" in location:
                 options = {"skip_instance_cache": True, "use_listings_cache": False, **source.storage_options}

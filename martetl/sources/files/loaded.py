@@ -21,6 +21,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     """martetl archives or deletes the file, so another one under its name is new."""
     partial: bool = False
     """`max_rows` cut it."""
+    empty: bool = False
+    """It has no rows, so an equal file is no copy of it."""
 
 
 class Loaded:
@@ -28,6 +30,8 @@ class Loaded:
         self.entries = msgspec.convert((request.position or {}).get("files", {}), dict[str, Entry])
         self.copies: list[str] = []
         """Notes on files that are not read because their content has been."""
+        self.overwritten: list[str] = []
+        """Labels whose file became a copy of another, and whose rows are therefore replaced by none."""
         self._request = request
         self._files = {file.path: file for file in files}
         self._digest = digest
@@ -48,6 +52,8 @@ class Loaded:
         fresh = [file for path, file in self._files.items() if path not in self._owner]
         touched = [file for path, file in self._files.items() if path in self._owner and not self.holds(file)]
         # Content may have moved to another name, so a file replaces its rows only once all the others are placed.
+        owners = dict(self._owner)
+        steady = {label for label in known if self._present(label)} if touched else set()
         changed = [file for file in touched if not self._place(file)]
         room = request.table.max_files
         for file in fresh:
@@ -59,21 +65,26 @@ class Loaded:
         for file in changed:
             label = self._owner[file.path]
             if self._place(file):
+                steady.add(self._owner[file.path])
                 continue
             if self._present(label):
                 label = self._new_label(file.path)
             known.discard(label)
             yield file, label
+        for file in touched:
+            if self._owner[file.path] in steady and owners[file.path] in known and not self._present(owners[file.path]):
+                self._overwrite(owners[file.path])
+                known.discard(owners[file.path])
         for label in sorted(known):
             again = request.initial or request.full or (self.entries[label].partial and request.table.max_rows is None)
             if again and (present := self._present(label)):
                 yield present[0], label
 
-    def record(self, file: File, label: str, *, partial: bool) -> None:
+    def record(self, file: File, label: str, *, partial: bool, empty: bool) -> None:
         digest, old = self._digest(file), self.entries.get(label)
         if old:
             self._by_hash[old.hash].remove(label)
-        self.entries[label] = Entry(digest, old.paths if old and old.hash == digest else {}, partial=partial)
+        self.entries[label] = Entry(digest, old.paths if old and old.hash == digest else {}, False, partial, empty)
         self._by_hash[digest].append(label)
         self._assign(file, label)
 
@@ -94,7 +105,13 @@ class Loaded:
         return sorted(label for label, entry in self.entries.items() if not entry.paths.keys() & self._files.keys())
 
     def stored(self) -> dict[str, Any]:
+        for entry in self.entries.values():  # a name that content has moved away from is free for a new file
+            entry.paths = {path: stamp for path, stamp in entry.paths.items() if path in self._files} or entry.paths
         return dict(msgspec.to_builtins(self.entries))
+
+    def _overwrite(self, label: str) -> None:
+        self._by_hash[self.entries.pop(label).hash].remove(label)
+        self.overwritten.append(label)
 
     def _present(self, label: str) -> list[File]:
         files = (self._files[path] for path in self.entries[label].paths if path in self._files)
@@ -107,7 +124,7 @@ class Loaded:
             self._assign(file, owner)
             return True
         for label in labels:
-            if not self._request.key or self._is_same_delivery(file, label):
+            if not self.entries[label].empty and (not self._request.key or self._is_same_delivery(file, label)):
                 self._assign(file, label)
                 self.copies.append(f"{file.path}: already loaded as {label}")
                 return True

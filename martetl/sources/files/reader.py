@@ -131,13 +131,14 @@ class FileReader(Reader):
                 raise LoadError(f"{file.path} would replace its earlier rows, but max_rows cuts it; raise max_rows")
             if rows or not sink.cut:
                 notes.append(", ".join([f"{label}: {rows:,} rows", *remarks]))
-            if rows or not (sink.cut or (earlier and table.on_no_rows == "ignore")):
+            if rows or not (sink.cut or (earlier and table.on_no_rows == "ignore" and not request.initial)):
                 replaced += [label] if earlier else []
-                loaded.record(file, label, partial=sink.cut)
+                loaded.record(file, label, partial=sink.cut, empty=not rows)
             if sink.cut:
                 break
         if request.initial and not sink.cut:
             return EVERYTHING, notes
+        replaced += loaded.overwritten
         return Cover("files", files=tuple(replaced)) if replaced else NOTHING, notes
 
     def _leaving(self, files: Sequence[File], shared: set[str], loaded: Loaded) -> dict[str, str]:

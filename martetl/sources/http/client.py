@@ -11,7 +11,6 @@ import httpx
 from martetl.errors import CancelledError, ConfigError, LoadError
 from martetl.project.model import Source
 from martetl.project.settings import seconds
-from martetl.secrets import remember
 from martetl.sources.files.document import check_unpacked
 
 _REDIRECTS = 10
@@ -44,9 +43,6 @@ class Client:
             self._headers = httpx.Headers({key: value.strip() for key, value in source.headers.items()})
         except (httpx.InvalidURL, UnicodeError):
             raise ConfigError(f"sources.{name}: `url` or one of the `headers` holds a character it may not") from None
-        for key, value in url.params.multi_items():
-            if any(word in key.lower() for word in ("key", "token", "secret", "password", "sig")):
-                remember(value)
         self._login = httpx.BasicAuth(url.username, source.password or url.password) if url.username else None
         self._base = url.copy_with(userinfo=b"")
         self._client = httpx.Client(timeout=seconds(source.request_timeout), headers={"User-Agent": "martetl"})

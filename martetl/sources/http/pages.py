@@ -56,6 +56,8 @@ def records(client: Client, url: httpx.URL, table: Table, scratch: Path) -> Iter
         else:
             return
         if url in asked:
+            if not rows:  # some services end by repeating the last token
+                return
             raise page.error("the next page is one that was read already; check `paging`")
         asked.add(url)
 
