@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -48,6 +49,12 @@ def _clue(text: str) -> str | None:
     return next(iter(found)) if len(found) == 1 else None
 
 
+def _is_finer(number: Decimal, scale: int) -> bool:
+    _, digits, exponent = number.as_tuple()
+    surplus = -int(exponent) - scale
+    return surplus > 0 and any(digits[-surplus:])
+
+
 class Numbers:
     """Reads one integer, decimal or floating-point column of one file."""
 
@@ -59,7 +66,25 @@ class Numbers:
         self._single = column.native.lower() in ("real", "float4")
         self.read = {Kind.INTEGER: self._integer, Kind.DECIMAL: self._decimal, Kind.FLOAT: self._float}[column.kind]
 
+    def plain(self, values: Sequence[Any]) -> Sequence[Any] | None:
+        """Many values at once, if all of them are plainly spelled."""
+        kinds, kind = set(map(type, values)), self._column.kind
+        if kinds == {float} and kind is Kind.FLOAT:
+            return values
+        if kinds != {str} and not kinds <= {int, float, Decimal}:
+            return None
+        mark = self._mark.chosen if kinds == {str} else "."
+        text = "\n".join(map(str, values)) + "\n"
+        text = text.replace(".0\n", "\n") if float in kinds else text
+        if not re.fullmatch(f"(?:{self._shape(mark)}\n)*+", text, re.ASCII) or text.count("\n") != len(values):
+            return None
+        make = {Kind.INTEGER: int, Kind.DECIMAL: Decimal, Kind.FLOAT: float}[kind]
+        return list(map(make, text.replace(",", ".").split()))
+
     def shape(self) -> str:
+        return self._shape("." if self._mark.chosen == "." else None)
+
+    def _shape(self, mark: str | None) -> str:
         column = self._column
         if column.kind is Kind.INTEGER:
             return rf"-?\d{{1,{len(str(self._bound)) - 1}}}"
@@ -69,7 +94,7 @@ class Numbers:
         if part < 0:
             return "0"
         digits = rf"-?\d{{1,{whole}}}" if whole > 0 else "0"
-        return rf"{digits}(?:\.\d{{1,{part}}})?" if part and whole >= 0 and self._mark.chosen == "." else digits
+        return rf"{digits}(?:[{mark}]\d{{1,{part}}})?" if part and whole >= 0 and mark else digits
 
     def _exact(self, value: Any) -> Decimal:
         if isinstance(value, str):
@@ -115,11 +140,11 @@ class Numbers:
     def _decimal(self, value: Any) -> Decimal:
         number, column = self._exact(value), self._column
         if column.size and number:
-            if isinstance(value, float) and not value.is_integer():
-                number = Decimal(f"{value:.15g}")  # a spreadsheet's 0.1 + 0.2 is shown, and meant, as 0.3
             scale = column.scale or 0
-            _, digits, exponent = number.as_tuple()
-            if (surplus := -int(exponent) - scale) > 0 and any(digits[-surplus:]):
+            if isinstance(value, float) and _is_finer(number, scale):
+                shown = Decimal(f"{value:.15g}")  # a spreadsheet's 0.1 + 0.2 is shown, and meant, as 0.3
+                number = shown if shown.adjusted() < 13 - scale else number
+            if _is_finer(number, scale):
                 raise ValueError(f"would be rounded in {column.native}")
             if number.adjusted() >= column.size - scale:
                 raise ValueError(f"is out of range for {column.native}")

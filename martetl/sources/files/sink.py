@@ -1,6 +1,6 @@
 """Lands the documents of one table: declares their columns, converts their values and sets bad rows aside."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -193,11 +193,10 @@ class _Load:
             if nulls:
                 values = tuple(None if type(value) is str and value in nulls else value for value in values)
             self._nearby = values
-            read = self._converter(name).read
             try:
-                columns.append([None if value is None else read(value) for value in values])
+                columns.append(self._converter(name).read_all(values))
             except (ValueError, AmbiguousError):
-                columns.append([self._value(batch, at, name, value, read, bad) for at, value in enumerate(values)])
+                columns.append([self._value(batch, at, name, value, bad) for at, value in enumerate(values)])
         for row in sorted([*batch.bad, *bad.values()], key=lambda row: row.number):
             self._reject(batch.unit, row)
         if self._sink.labelled:
@@ -205,11 +204,9 @@ class _Load:
         rows: list[Row] = list(zip(*columns, strict=True))
         return [row for at, row in enumerate(rows) if at not in bad] if bad else rows
 
-    def _value(
-        self, batch: Batch, at: int, name: str, value: Any, read: Callable[[Any], Any], bad: dict[int, BadRow]
-    ) -> Any:
+    def _value(self, batch: Batch, at: int, name: str, value: Any, bad: dict[int, BadRow]) -> Any:
         try:
-            return None if value is None else read(value)
+            return None if value is None else self._converter(name).read(value)
         except AmbiguousError as error:
             place = f"{batch.unit} {batch.numbers[at]}, column {name}"
             raise self._document.error(f"{value!r} {error}", place) from None

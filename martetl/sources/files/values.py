@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
+from types import NoneType
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -31,6 +32,21 @@ _SPAN = re.compile(r"(?:(-?\d{1,6}) days?,? ?)?(?:(-?)(\d{1,8}):([0-5]\d)(?::([0
 class Converter(NamedTuple):
     read: Callable[[Any], Any]
     shape: Callable[[], str | None] = lambda: None
+    plain: Callable[[Sequence[Any]], Sequence[Any] | None] = lambda values: None
+
+    def read_all(self, values: Sequence[Any]) -> Sequence[Any]:
+        """What `read` gives for each value, sooner. NULL stays."""
+        kinds = set(map(type, values))
+        given = [value for value in values if value is not None] if NoneType in kinds else values
+        done = self.plain(given)
+        if done is given:
+            return values
+        if done is None and kinds - {NoneType} in ({str}, {date}):
+            known = {value: self.read(value) for value in dict.fromkeys(given)}
+            return list(map(known.get, values))
+        done = list(map(self.read, given)) if done is None else done
+        following = iter(done)
+        return done if given is values else [None if value is None else next(following) for value in values]
 
 
 def as_text(value: Any) -> str:
@@ -56,6 +72,12 @@ def _text(column: Column, value: Any) -> str:
     if len(text) > text_limit(column):
         raise ValueError(f"is longer than the {text_limit(column):,} characters that {column.native or 'text'} takes")
     return text
+
+
+def _plain_text(column: Column, values: Sequence[Any]) -> Sequence[str] | None:
+    if set(map(type, values)) != {str} or "\0" in "".join(values) or max(map(len, values)) > text_limit(column):
+        return None
+    return values
 
 
 def text_limit(column: Column) -> int:
@@ -117,12 +139,12 @@ def converter(column: Column, document: Document, survey: Survey, *, from_json: 
     shape: Callable[[], str | None]
     match column.kind:
         case Kind.TEXT:
-            return Converter(partial(_text, column), lambda: ANY_TEXT)
+            return Converter(partial(_text, column), lambda: ANY_TEXT, partial(_plain_text, column))
         case Kind.JSON if from_json:
             return Converter(partial(_json, False))
         case Kind.INTEGER | Kind.DECIMAL | Kind.FLOAT:
             numbers = Numbers(column, document.table.decimal, None if document.semicolons else ".", survey)
-            read, shape = numbers.read, numbers.shape
+            return Converter(_trimmed(numbers.read, column), numbers.shape, numbers.plain)
         case Kind.DATE | Kind.TIME | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
             dates = Dates(column, document.table, survey)
             read, shape = dates.read, dates.shape
@@ -133,6 +155,10 @@ def converter(column: Column, document: Document, survey: Survey, *, from_json: 
         case _:
             others = {Kind.JSON: partial(_json, True), Kind.BYTES: _bytes, Kind.INTERVAL: _interval}
             read, shape = others.get(column.kind, partial(_text, column)), lambda: None  # type: ignore[assignment]
+    return Converter(_trimmed(read, column), shape)
+
+
+def _trimmed(read: Callable[[Any], Any], column: Column) -> Callable[[Any], Any]:
     nests = column.kind is Kind.JSON
 
     def typed(value: Any) -> Any:
@@ -143,4 +169,4 @@ def converter(column: Column, document: Document, survey: Survey, *, from_json: 
             raise ValueError(f"is a list or an object, not {column.native}")
         return read(value)
 
-    return Converter(typed, shape)
+    return typed

@@ -1,6 +1,7 @@
 """XML records. An element's attributes and children are its columns; anything nested deeper becomes JSON."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
@@ -15,6 +16,7 @@ def read(document: Document) -> Iterator[Batch]:
         yield from batches(_records(document), "record", document)
 
 
+@lru_cache(maxsize=4096)
 def _local(name: str) -> str:
     return name.rpartition("}")[2]
 
@@ -34,7 +36,7 @@ def _fields(element: Element) -> dict[str, Any]:
 
 
 def _value(element: Element) -> Any:
-    if len(element) or any(not key.startswith(_SCHEMA_INSTANCE) for key in element.attrib):
+    if len(element) or ((keys := element.keys()) and any(not key.startswith(_SCHEMA_INSTANCE) for key in keys)):
         return _fields(element)
     return (element.text or "").strip() or None
 
