@@ -1,0 +1,1 @@
+"""Oracle 19c and later, through python-oracledb."""

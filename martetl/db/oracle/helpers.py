@@ -1,0 +1,47 @@
+"""The small tables and functions that martetl keeps in the mart's schema for its own use on Oracle."""
+
+from martetl.db.oracle import catalog
+from martetl.db.oracle.link import Link
+from martetl.db.types import Relation
+
+EXISTS = "ORA-00955"
+NO_PRIVILEGE = "ORA-01031"
+
+_TABLES = {
+    "etl_lock": "unused NUMBER(1)",
+    "etl_guard": "token VARCHAR2(64), again VARCHAR2(64),"
+    " CONSTRAINT etl_no_commit UNIQUE (token) DEFERRABLE INITIALLY DEFERRED,"
+    " CONSTRAINT etl_no_commit_again UNIQUE (again) DEFERRABLE INITIALLY DEFERRED",
+    "etl_write": "table_name VARCHAR2(128) NOT NULL, statements NUMBER",
+}
+# STANDARD_HASH takes no LOB, and DBMS_CRYPTO needs a grant.
+_HASH = """CREATE OR REPLACE FUNCTION {name} (p_value {lob}) RETURN VARCHAR2 IS
+  v_hash VARCHAR2(64) := '-';
+  v_piece {piece};
+  v_at INTEGER := 1;
+BEGIN
+  IF p_value IS NULL THEN
+    RETURN NULL;
+  END IF;
+  WHILE v_at <= DBMS_LOB.GETLENGTH(p_value) LOOP
+    v_piece := DBMS_LOB.SUBSTR(p_value, 900, v_at);
+    v_at := v_at + {length};
+    SELECT RAWTOHEX(STANDARD_HASH(v_hash || {text}, 'SHA256')) INTO v_hash FROM dual;
+  END LOOP;
+  RETURN v_hash;
+END;"""
+_FUNCTIONS = {
+    "etl_clob_hash": {"lob": "CLOB", "piece": "VARCHAR2(3600)", "length": "LENGTH2(v_piece)", "text": "v_piece"},
+    "etl_blob_hash": {"lob": "BLOB", "piece": "RAW(900)", "length": "900", "text": "RAWTOHEX(v_piece)"},
+}
+
+
+def create(link: Link, *names: str) -> None:
+    """Make those of `names`, by default all, that are missing."""
+    wanted = [Relation(link.schema, name) for name in names or (*_TABLES, *_FUNCTIONS)]
+    found = catalog.objects(link, wanted)
+    for name in (relation.name for relation in wanted if relation not in found):
+        if name in _TABLES:
+            link.execute_unless(f"CREATE TABLE {name} ({_TABLES[name]})", EXISTS)
+        else:  # only a table with LOBs and no key needs these
+            link.execute_unless(_HASH.format(name=name, **_FUNCTIONS[name]), NO_PRIVILEGE)

@@ -1,0 +1,57 @@
+"""The run's lock: a table lock, which needs no grant, on a connection of its own, since a commit would release it."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+from martetl.db.oracle import helpers
+from martetl.db.oracle.link import Link
+from martetl.errors import DatabaseError, LockTimeoutError
+
+_PATIENCE = 0.5
+"""Seconds. `is_held` takes the lock for an instant, which must not turn a run away."""
+
+
+class RunLock:
+    def __init__(self, connect: Callable[[], Link]) -> None:
+        self._connect = connect
+        self._holder: Link | None = None
+
+    def take(self) -> bool:
+        if self._holder is None:
+            link = self._connect()
+            try:
+                helpers.create(link, "etl_lock")
+                link.in_transaction = True
+                link.lock("etl_lock", "EXCLUSIVE", _PATIENCE)
+                self._holder = link
+            except LockTimeoutError:
+                return False
+            finally:
+                if self._holder is None:
+                    link.close()
+        return True
+
+    def is_held_by_another(self) -> bool:
+        if self._holder:
+            return False
+        with closing(self._connect()) as link:
+            try:
+                link.execute_unless("LOCK TABLE etl_lock IN ROW SHARE MODE NOWAIT", "ORA-00942")
+            except LockTimeoutError:
+                return True
+        return False
+
+    def verify(self) -> None:
+        """Raise if the lock was taken and its session has ended since."""
+        try:
+            if self._holder:
+                with self._holder.call():
+                    self._holder.connection.ping()
+        except DatabaseError as error:
+            message = f"the session that held the mart's lock was lost, so another run may have started: {error}"
+            raise DatabaseError(message, code=error.code) from None
+
+    def release(self) -> None:
+        if self._holder:
+            self._holder.close()
+            self._holder = None

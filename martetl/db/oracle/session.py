@@ -1,0 +1,233 @@
+"""One connection to a mart on Oracle."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from itertools import count
+from typing import Literal
+
+from martetl.db.backend import COMMIT_RULE, Effects, Routine, Row, Session, Shape
+from martetl.db.oracle import catalog, column_types, fetching, helpers, routines, shape, stamps, values
+from martetl.db.oracle.dialect import ORACLE
+from martetl.db.oracle.guard import DDL_NOTE, Guard
+from martetl.db.oracle.link import Link
+from martetl.db.oracle.loading import Loader
+from martetl.db.oracle.lock import RunLock
+from martetl.db.oracle.script import split
+from martetl.db.oracle.structure import Structure
+from martetl.db.types import Column, ForeignKey, Relation, TableInfo
+from martetl.errors import CancelledError, DatabaseError, GuardError, MartetlError
+from martetl.project.model import Mart
+from martetl.project.settings import seconds
+
+_LEDGER = re.compile(r"etl_(?!raw_|cov_|key_)")
+"""martetl's own records, which must be written even if a character is lost. The exceptions hold users' values."""
+
+
+class OracleSession(Session):
+    dialect = ORACLE
+
+    def __init__(
+        self, mart: Mart, stage_schema: str, connect: Callable[[], Link], connect_stage: Callable[[], Link]
+    ) -> None:
+        self.link = connect()
+        self._mart = mart
+        self._lock = RunLock(connect)
+        self._guard = Guard(self.link)
+        self._structure = Structure(self.link, stage_schema, connect_stage)
+        self._savepoints = count()
+        self._versions: dict[Relation, str | None] = {}
+        self._unanalyzed: set[Relation] = set()
+
+    @property
+    def interrupted(self) -> bool:
+        return self.link.interrupted
+
+    @interrupted.setter
+    def interrupted(self, value: bool) -> None:
+        self.link.interrupted = value
+
+    def execute(self, statement: str) -> int:
+        return self.link.execute(statement)
+
+    def query(self, statement: str) -> list[Row]:
+        rows = fetching.stream(self.link, statement, 500)[1]
+        return [tuple(int(v) if isinstance(v, Decimal) and v == int(v) else v for v in row) for row in rows]
+
+    def stream(self, statement: str) -> tuple[tuple[Column, ...], Iterator[Row]]:
+        return fetching.stream(self.link, statement, 5000)
+
+    @cached_property
+    def _codec(self) -> str | None:
+        [(name,)] = self.link.rows("SELECT value FROM nls_database_parameters WHERE parameter = 'NLS_CHARACTERSET'")
+        return values.codec_of(name)
+
+    def load_rows(self, relation: Relation, columns: Sequence[Column], rows: Iterable[Row]) -> int:
+        names = ORACLE.names(column.name for column in columns)
+        targets = fetching.table_columns(self.link, f"SELECT {names} FROM {ORACLE.table(relation)}")
+        is_ledger = _LEDGER.match(relation.name) is not None
+        loader = Loader(
+            self.link,
+            relation,
+            columns,
+            targets,
+            codec=None if is_ledger else self._codec,
+            empty_is_null=is_ledger or self._mart.empty_strings == "null",
+            direct=not is_ledger and relation.name.startswith(("stg_", "etl_")) and not self.link.in_transaction,
+        )
+        with self.savepoint() if self.link.in_transaction else self.transaction():
+            return loader.load(rows)
+
+    def now(self) -> datetime:
+        return fetching.clock(self.link)
+
+    def begin(self, *, guarded: bool = False) -> None:
+        if guarded:
+            helpers.create(self.link, "etl_guard")
+            self._guard.mark_session(guarded=True)
+        self.link.in_transaction = True
+        if guarded:
+            self._structure.guarded = True
+            self._versions.clear()
+            self._guard.arm()
+
+    def commit(self) -> None:
+        try:
+            self._lock.verify()
+            if self._guard.armed:
+                self._guard.disarm()
+        except MartetlError:
+            with suppress(DatabaseError):
+                self.rollback()
+            raise
+        was_guarded, self._structure.guarded = self._structure.guarded, False
+        self.link.commit()
+        with suppress(DatabaseError, CancelledError):  # the commit stands, whatever happens to these
+            if was_guarded:
+                self._guard.mark_session(guarded=False)
+            while self._unanalyzed:
+                self._structure.gather_statistics(self._unanalyzed.pop())
+
+    def rollback(self) -> None:
+        self._guard.armed = self._structure.guarded = self.interrupted = False
+        self._unanalyzed.clear()
+        self.link.rollback()
+        self._guard.mark_session(guarded=False)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        if not self.link.in_transaction:
+            yield
+            return
+        name = f"etl_{next(self._savepoints)}"
+        self.link.execute(f"SAVEPOINT {name}")
+        try:
+            yield
+        except BaseException:
+            with suppress(DatabaseError):  # the savepoint is gone if the transaction is; `commit` notices that
+                self.link.execute(f"ROLLBACK TO SAVEPOINT {name}", tidying=True)
+            raise
+
+    def cancel(self) -> None:
+        self.link.cancel()
+
+    def close(self) -> None:
+        self.link.close()
+        self._structure.close()
+        self._lock.release()
+
+    def try_lock(self) -> bool:
+        return self._lock.take()
+
+    def is_locked(self) -> bool:
+        return self._lock.is_held_by_another()
+
+    def blockers(self, statement: str) -> list[str]:
+        rows = self.link.if_granted(
+            "SELECT DISTINCT s.sid, s.username, s.program, s.machine, o.object_name FROM v$locked_object l"
+            " JOIN v$session s ON s.sid = l.session_id JOIN all_objects o ON o.object_id = l.object_id"
+            " WHERE s.sid <> SYS_CONTEXT('USERENV', 'SID')"
+        )
+        return [
+            f"session {sid} of {user} ({program} on {machine})"
+            for sid, user, program, machine, table in rows or ()
+            if table.lower() in statement.lower()
+        ]
+
+    def hold_writers(self, relation: Relation) -> None:
+        self.link.lock(ORACLE.table(relation), "SHARE ROW EXCLUSIVE", seconds(self._mart.lock_timeout))
+
+    def create_schemas(self) -> None:
+        helpers.create(self.link)
+        with self.savepoint() if self.link.in_transaction else self.transaction():
+            stamps.compact(self.link)
+
+    def tables(self, relations: Collection[Relation]) -> dict[Relation, TableInfo]:
+        return catalog.tables(self.link, relations)
+
+    def foreign_keys(self) -> list[ForeignKey]:
+        return catalog.foreign_keys(self.link, self.link.schema)
+
+    def create_table(self, relation: Relation, types: Mapping[str, str]) -> None:
+        self._structure.create_table(relation, types)
+
+    def alter(self, relation: Relation, statement: str) -> None:
+        self._structure.alter(relation, statement)
+
+    def reset_work_table(
+        self, relation: Relation, types: Mapping[str, str], found: TableInfo | None, *, disposable: bool = False
+    ) -> None:
+        self._structure.reset(relation, types, found)
+
+    def widened(self, have: Column, want: Column) -> str | None:
+        return column_types.widened(have, want)
+
+    def holds(self, have: Column, want: Column) -> bool:
+        return column_types.holds(have, want)
+
+    def retype(self, relation: Relation, column: str, type_: str) -> None:
+        self._structure.retype(relation, column, type_)
+
+    def analyze(self, relation: Relation, columns: Sequence[str] = ()) -> None:
+        if self.link.in_transaction:
+            self._unanalyzed.add(relation)
+        else:
+            self._structure.gather_statistics(relation)
+
+    def describe(self, select: str) -> Shape:
+        return shape.describe(self.link, select)
+
+    def watch(self, relations: Collection[Relation]) -> None:
+        if not self._guard.armed:
+            stamps.watch(self.link, relations)
+
+    def stamps(self, relations: Collection[Relation]) -> dict[Relation, str | None]:
+        # No DDL runs in a guarded transaction, so there the dictionary is read once for each table.
+        return stamps.stamps(self.link, relations, self._versions if self._guard.armed else {})
+
+    def routines(self, names: Collection[str]) -> dict[str, Routine]:
+        return {name: routine for name in names if (routine := routines.find(self.link, name))}
+
+    def routine_names(self) -> list[str]:
+        return routines.names(self.link)
+
+    def run_script(self, script: str, mode: Literal["guarded", "ddl", "autocommit"]) -> None:
+        statements = split(script)
+        for statement in statements if mode == "guarded" else ():
+            if statement.ends_transaction:
+                raise GuardError(f"line {statement.line}: {COMMIT_RULE}. {DDL_NOTE}", detail=statement.text)
+        for statement in statements:
+            try:
+                self.link.execute(statement.text)
+                if statement.unit:
+                    unit = Relation(*(self.link.schema, *statement.unit)[-2:])
+                    routines.check_compiles(self.link, unit, installing=True)
+            except DatabaseError as error:
+                error.message = f"line {statement.line}: {error.message}"
+                raise
+
+    def guard(self, effects: Effects, *, count_writes: bool, fire_deferred: bool) -> AbstractContextManager[None]:
+        return self._guard.step(effects, fire_deferred=fire_deferred)

@@ -1,0 +1,95 @@
+"""Creating and changing tables, as their owner. Oracle has no search path, so a stage table gets a synonym."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from martetl.db.oracle.column_types import column_of, is_lob
+from martetl.db.oracle.dialect import ORACLE
+from martetl.db.oracle.link import Link
+from martetl.db.oracle.names import quote, stored, text
+from martetl.db.types import Relation, TableInfo
+from martetl.errors import DatabaseError, MartetlError, TransientError
+
+
+def _for_stats(relation: Relation) -> str:
+    return ", ".join(text(f'"{stored(part)}"') for part in relation)
+
+
+class Structure:
+    """`connect_stage` logs in as the owner of `stage_schema`, when that is not the mart's schema."""
+
+    def __init__(self, link: Link, stage_schema: str, connect_stage: Callable[[], Link]) -> None:
+        self._link, self._stage_schema, self._connect_stage = link, stage_schema, connect_stage
+        self._stage: Link | None = None
+        self.guarded = False
+
+    def _is_apart(self, relation: Relation) -> bool:
+        return relation.schema == self._stage_schema != self._link.schema
+
+    def _owner(self, relation: Relation) -> Link:
+        if not self._is_apart(relation):
+            return self._link
+        self._stage = self._stage or self._connect_stage()
+        return self._stage
+
+    def alter(self, relation: Relation, statement: str) -> None:
+        if self.guarded:
+            raise MartetlError(f"Oracle cannot change the table {relation.name} while publishing", detail=statement)
+        if self._is_apart(relation) and self._link.in_transaction:
+            self._link.execute("COMMIT")  # as DDL on this connection would; its locks would block the owner
+        # An index on a zoned timestamp is function-based, so the catalogue does not list it as one on its columns.
+        exists = ("ORA-00955", "ORA-01408") if statement.startswith("CREATE INDEX") else ()
+        self._owner(relation).execute_unless(statement, *exists)
+
+    def create_table(self, relation: Relation, types: Mapping[str, str]) -> None:
+        table, mart = ORACLE.table(relation), self._link.schema
+        self.alter(relation, ORACLE.create_table(relation, types))
+        if self._is_apart(relation):
+            self.alter(relation, f"GRANT SELECT, INSERT, UPDATE, DELETE ON {table} TO {quote(mart)}")
+            self._link.execute(f"CREATE OR REPLACE SYNONYM {ORACLE.table(Relation(mart, relation.name))} FOR {table}")
+
+    def reset(self, relation: Relation, types: Mapping[str, str], found: TableInfo | None) -> None:
+        """The table is kept whenever its columns allow, so that the packages that use it stay valid."""
+        table = ORACLE.table(relation)
+        wanted = [(name, column_of(name, type_).native) for name, type_ in types.items()]
+        if found and [(column.name, column.native) for column in found.columns] == wanted:
+            if self.guarded:
+                self._link.execute(f"DELETE FROM {table}")
+            elif self._link.rows(f"SELECT 1 FROM {table} WHERE ROWNUM = 1"):
+                self.alter(relation, f"TRUNCATE TABLE {table}")
+            return
+        if found:
+            self.alter(relation, f"DROP TABLE {table} PURGE")
+        self.create_table(relation, types)
+        # Its size differs in every run. With no statistics, the optimizer samples it when it plans a statement.
+        self._statistics(relation, "LOCK_TABLE_STATS")
+
+    def retype(self, relation: Relation, column: str, type_: str) -> None:
+        table, name = ORACLE.table(relation), quote(column)
+        if not is_lob(type_):
+            self.alter(relation, f"ALTER TABLE {table} MODIFY ({name} {type_})")
+            return
+        # MODIFY cannot make a LOB. The old column goes last, so no value is ever missing from the table.
+        with suppress(DatabaseError):
+            self.alter(relation, f"ALTER TABLE {table} DROP COLUMN etl_retyped")
+        self.alter(relation, ORACLE.add_column(relation, "etl_retyped", type_))
+        self.alter(relation, f"UPDATE {table} SET etl_retyped = TO_{type_}({name}) WHERE {name} IS NOT NULL")
+        self.alter(relation, f"ALTER TABLE {table} RENAME COLUMN {name} TO etl_replaced")
+        self.alter(relation, f"ALTER TABLE {table} RENAME COLUMN etl_retyped TO {name}")
+        self.alter(relation, f"ALTER TABLE {table} DROP COLUMN etl_replaced")
+
+    def gather_statistics(self, relation: Relation) -> None:
+        self._statistics(relation, "GATHER_TABLE_STATS")
+
+    def _statistics(self, relation: Relation, procedure: str) -> None:
+        """Statistics only affect speed, so a refusal, as for a table whose statistics are locked, is no error."""
+        try:
+            self._owner(relation).execute(f"BEGIN DBMS_STATS.{procedure}({_for_stats(relation)}); END;")
+        except TransientError:
+            raise
+        except DatabaseError:
+            return
+
+    def close(self) -> None:
+        if self._stage:
+            self._stage.close()

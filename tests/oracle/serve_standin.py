@@ -1,0 +1,27 @@
+"""Start seerdb's Mirror, which speaks Oracle's wire protocol in front of PostgreSQL. Takes the Mirror's arguments."""
+
+import re
+
+from seerdb.server import launcher
+from seerdb.server.backends import postgres
+
+# The Mirror's own set-up script is written for PostgreSQL 16 and a newer orafce.
+FOR_POSTGRESQL_15 = {
+    "ELSE $1 IS JSON END": "ELSE true END",
+    "orafce.oracle_compatibility_date_limit": "standin.date_limit",
+}
+
+
+def with_sampling(execute):
+    """The Mirror does not translate the SAMPLE clause."""
+    return lambda self, sql, binds=(): execute(self, re.sub(r" SAMPLE BLOCK \(", " TABLESAMPLE SYSTEM (", sql), binds)
+
+
+if __name__ == "__main__":
+    for name, text in list(vars(postgres).items()):
+        if name.isupper() and isinstance(text, str):
+            for old, new in FOR_POSTGRESQL_15.items():
+                text = text.replace(old, new)
+            setattr(postgres, name, text)
+    postgres.PostgresBackend.execute = with_sampling(postgres.PostgresBackend.execute)
+    launcher.main()

@@ -1,0 +1,161 @@
+"""Logins, names, work tables, and knowing what a SELECT reads and whether it changed."""
+
+import pytest
+
+from martetl.db.oracle import names
+from martetl.db.oracle.backend import OracleBackend
+from martetl.db.oracle.dialect import ORACLE
+from martetl.db.oracle.login import Login
+from martetl.db.types import Column, ForeignKey, Index, Relation, typed_column
+from martetl.errors import ConfigError, DatabaseError, LockTimeoutError
+from martetl.project.model import Mart
+from martetl.project.settings import Connection
+from oracle.servers import needs_real_server
+
+
+@pytest.mark.parametrize(
+    ("url", "user", "password", "dsn", "owner"),
+    [
+        ("oracle://Etl:%24Zq%40%2F@db:1522/svc", "Etl", "$Zq@/", "db:1522/svc", "etl"),
+        ("oracle+oracledb://etl:x@db:1521/?service_name=svc", "etl", "x", "db:1521/svc", "etl"),
+        ("oracle://etl@marts_high", "etl", "apart", "marts_high", "etl"),
+        ("oracle://me[mart]:x@db/s?protocol=tcps&retry_count=3", "me[mart]", "x", "tcps://db/s?retry_count=3", "mart"),
+        ("oracle://@in_wallet", "", "apart", "in_wallet", None),
+    ],
+)
+def test_forms_of_the_url(url, user, password, dsn, owner):
+    login = Login.of(url, Connection(), "apart")
+    assert (login.user, login.password, login.dsn, login.schema) == (user, password, dsn, owner)
+
+
+def test_a_tns_alias_is_looked_up(connect, schema, tmp_path):
+    (tmp_path / "tnsnames.ora").write_text(f"marts = {schema.login.dsn}\n")
+    session = connect(url=schema.url.rpartition("@")[0] + "@marts", config_dir=str(tmp_path))
+    assert session.value("SELECT USER FROM dual") == schema.name.upper()
+
+
+def test_a_wrong_password_is_an_error_that_does_not_show_it(connect, schema):
+    with pytest.raises(DatabaseError, match=r"cannot connect to .*ORA-01017") as caught:
+        connect(url=f"oracle://{schema.name}:not-it@{schema.login.dsn}")
+    assert "not-it" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [("rm_case", "rm_case"), ("level", '"LEVEL"'), ("Dose (mg)", '"Dose (mg)"'), ("_x", '"_x"'), ("ABC", '"abc"')],
+)
+def test_names(name, spelled):
+    assert names.quote(name) == spelled
+    assert names.dotted(spelled) == (name,)
+
+
+@pytest.mark.parametrize("name", ['a"b', "x" * 129])
+def test_a_name_that_oracle_cannot_hold_is_refused(name):
+    with pytest.raises(ConfigError, match="cannot hold the name"):
+        names.quote(name)
+
+
+def test_a_separate_stage_schema_needs_its_login():
+    with pytest.raises(ConfigError, match="needs `stage_url`"):
+        OracleBackend(Mart(url="oracle://mart:x@db/svc", stage_schema="stage"))
+
+
+def test_a_stage_table_elsewhere_is_reached_by_its_bare_name(connect, schema, new_schema):
+    stage = new_schema()
+    session, table = connect(stage_url=stage.url), Relation(stage.name, "stg_t")
+    session.reset_work_table(table, {"a": "VARCHAR2(5 CHAR)"}, None)
+    session.load_rows(table, [Column("a")], [("x",)])
+    assert schema.sql("SELECT a FROM stg_t") == stage.sql("SELECT a FROM stg_t") == [("x",)]
+    session.reset_work_table(table, {"a": "VARCHAR2(5 CHAR)"}, session.table(table))
+    assert session.count(table) == 0
+
+
+def test_a_work_table_is_replaced_only_when_its_columns_change(session, schema):
+    table = Relation(schema.name, "stg_t")
+    spellings = [
+        "bigint",
+        "numeric",
+        "numeric(9,2)",
+        "text",
+        "clob",
+        "bytea",
+        "timestamptz",
+        "interval",
+        "date",
+        "real",
+    ]
+    types = {f"c{at}": ORACLE.type_of(typed_column("c", type_)) for at, type_ in enumerate(spellings)}
+    identities = []
+    for wanted in (types, types, types | {"more": "DATE"}):
+        session.reset_work_table(table, wanted, session.table(table))
+        assert session.count(table) == 0
+        schema.sql("INSERT INTO stg_t (c0) VALUES (1)")
+        identities.append(schema.value("SELECT object_id FROM user_objects WHERE object_name = 'STG_T'"))
+    assert identities[0] == identities[1] != identities[2]
+
+
+def test_keys_and_indexes_are_read(session, schema):
+    schema.sql(
+        "CREATE TABLE parent (a NUMBER, b NUMBER, CONSTRAINT parent_key PRIMARY KEY (b, a))",
+        "CREATE TABLE child (a NUMBER, b NUMBER, CONSTRAINT up FOREIGN KEY (b, a) REFERENCES parent (b, a))",
+        "CREATE INDEX by_a ON parent (a)",
+    )
+    parent, child = Relation(schema.name, "parent"), Relation(schema.name, "child")
+    assert session.table(parent).indexes == (Index("parent_key", ("b", "a"), True, True), Index("by_a", ("a",)))
+    assert session.foreign_keys() == [ForeignKey("up", child, parent, False)]
+
+
+def test_a_select_is_seen_through_views_and_synonyms(session, schema):
+    schema.sql(
+        "CREATE TABLE a (n NUMBER)",
+        "CREATE TABLE b (n NUMBER)",
+        "CREATE VIEW v AS SELECT n FROM a",
+        "CREATE SYNONYM s FOR b",
+        "CREATE FUNCTION f (p NUMBER) RETURN NUMBER IS BEGIN RETURN p; END;",
+    )
+    plain = session.describe("WITH w AS (SELECT n FROM v) SELECT w.n FROM w JOIN s ON s.n = w.n -- end")
+    assert plain.reads == {Relation(schema.name, "a"), Relation(schema.name, "b")}
+    assert (plain.reads_clock, plain.calls_routines) == (False, False)
+    assert session.describe("SELECT f(n) AS n FROM a").calls_routines
+    before = session.describe("SELECT n FROM v").definition
+    schema.sql("CREATE OR REPLACE VIEW v AS SELECT n FROM a WHERE n > 0")
+    assert session.describe("SELECT n FROM v").definition != before
+    assert session.describe("SELECT SYSDATE AS d FROM a").reads_clock
+
+
+def test_a_stamp_changes_with_every_write_and_with_nothing_else(session, schema):
+    schema.sql("CREATE TABLE t (n NUMBER)")
+    table = Relation(schema.name, "t")
+    assert session.stamps([table]) == {table: None}
+    session.watch([table])
+    seen = [session.stamps([table])[table]]
+    for write in ("INSERT INTO t VALUES (1)", "UPDATE t SET n = 2", "TRUNCATE TABLE t"):
+        schema.sql(write)
+        seen.append(session.stamps([table])[table])
+    schema.sql("BEGIN FOR i IN 1..150 LOOP INSERT INTO t VALUES (i); END LOOP; END;")
+    seen.append(session.stamps([table])[table])
+    assert len(set(seen) - {None}) == 5
+    session.create_schemas()
+    session.watch([table])
+    assert schema.value("SELECT count(*) FROM etl_write") == 1
+    assert session.stamps([table])[table] == seen[-1]
+    schema.sql("ALTER TRIGGER etl_watch_t DISABLE")
+    assert session.stamps([table]) == {table: None}
+
+
+@needs_real_server("the stand-in lets any login create triggers")
+def test_without_the_privilege_for_triggers_nothing_is_known(connect, new_schema):
+    owner = new_schema("CREATE SESSION, CREATE TABLE")
+    owner.sql("CREATE TABLE t (n NUMBER)")
+    session, table = connect(url=owner.url), Relation(owner.name, "t")
+    session.create_schemas()
+    session.watch([table])
+    assert session.stamps([table]) == {table: None}
+
+
+def test_the_wait_for_another_writer_is_bounded(connect, schema):
+    schema.sql("CREATE TABLE t (n NUMBER)")
+    schema.connect().cursor().execute("INSERT INTO t VALUES (1)")
+    session = connect(lock_timeout="0.2s")
+    with pytest.raises(LockTimeoutError), session.transaction():
+        session.hold_writers(Relation(schema.name, "t"))
