@@ -146,7 +146,6 @@ def _batch_rows(infos: Sequence[FetchInfo], batch_size: int) -> int:
 def stream(link: Link, query: str, batch_size: int, scn: int | None = None) -> tuple[tuple[Column, ...], Iterator[Row]]:
     query = as_of(query, scn)
     with link.call(query):
-        link.connection.autocommit = False
         cursor = link.connection.cursor()
         # Until the first fetch Oracle only opens the query, so it can still be exchanged for a more exact one.
         cursor.arraysize, cursor.prefetchrows, cursor.outputtypehandler = batch_size, 0, _variables()
@@ -169,7 +168,6 @@ def stream(link: Link, query: str, batch_size: int, scn: int | None = None) -> t
 def stream_cursor(link: Link, block: str, batch_size: int) -> tuple[tuple[Column, ...], Iterator[Row]]:
     """The cursor that a PL/SQL block opens in its one bind variable, or returns with DBMS_SQL.RETURN_RESULT."""
     with link.call(block):
-        link.connection.autocommit = False
         caller, cursor = link.connection.cursor(), link.connection.cursor()
         caller.prepare(block)
         if binds := caller.bindnames():

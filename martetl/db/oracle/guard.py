@@ -117,7 +117,10 @@ class Guard:
         now = link.rows(_SETTINGS, tidying=True)
         roles = sorted(value for name, value in self._settings if name == "ROLE")
         if roles != sorted(value for name, value in now if name == "ROLE"):
-            link.execute(f"SET ROLE {', '.join(names.quote(names.given(r)) for r in roles) or 'NONE'}", tidying=True)
+            # Only roles that were granted directly can be named. They bring the others with them.
+            direct = {role for (role,) in link.rows("SELECT granted_role FROM user_role_privs", tidying=True)}
+            listed = ", ".join(names.quote(names.given(role)) for role in roles if role in direct)
+            link.execute(f"SET ROLE {listed or 'NONE'}", tidying=True)
         before = {name.lower(): value for name, value in self._settings if name != "ROLE"}
         if before != {name.lower(): value for name, value in now if name != "ROLE"}:
             # The language and the territory reset the others, so they go first.

@@ -55,7 +55,7 @@ class Link:
                 raise ConfigError(f"mart.settings: {name!r} is not the name of a session parameter")
             if name == "current_schema":
                 value = names.quote(value)
-            elif name.startswith("nls_") or not value.replace("_", "").isalnum():
+            elif name.startswith(("nls_", "time_zone")) or not value.replace("_", "").isalnum():
                 value = names.text(value)
             self.execute(f"ALTER SESSION SET {names.quote(name)} = {value}", tidying=True)
 
@@ -67,8 +67,11 @@ class Link:
                 raise CancelledError
             self._busy = not tidying
             try:
+                self.connection.autocommit = False
                 yield
             except oracledb.Error as error:
+                if self.interrupted and not tidying:
+                    raise CancelledError from None
                 raise translated(error, statement) from None
             finally:
                 self._busy = False
@@ -82,17 +85,20 @@ class Link:
                 return 0
             return max(cursor.rowcount, 0)
 
-    def records(self, query: str, *, tidying: bool = False) -> list[dict[str, Any]]:
-        """Rows of the catalogue or of martetl's own tables, by their columns' names in lower case."""
+    def _fetch(self, query: str, tidying: bool) -> tuple[list[str], list[tuple[Any, ...]]]:
         with self.call(query, tidying=tidying), self.connection.cursor() as cursor:
-            self.connection.autocommit = False
             cursor.arraysize = cursor.prefetchrows = 500
             cursor.execute(query, fetch_lobs=False)
-            heads = [column.name.lower() for column in cursor.description or ()]
-            return [dict(zip(heads, row, strict=True)) for row in cursor]
+            return [column.name.lower() for column in cursor.description or ()], cursor.fetchall()
 
     def rows(self, query: str, *, tidying: bool = False) -> list[tuple[Any, ...]]:
-        return [tuple(record.values()) for record in self.records(query, tidying=tidying)]
+        """Rows of the catalogue or of martetl's own tables. Users' values are read by `fetching`."""
+        return self._fetch(query, tidying)[1]
+
+    def records(self, query: str) -> list[dict[str, Any]]:
+        """The same, by their columns' names in lower case."""
+        heads, rows = self._fetch(query, tidying=False)
+        return [dict(zip(heads, row, strict=True)) for row in rows]
 
     def if_granted(self, query: str) -> list[tuple[Any, ...]] | None:
         """The rows of a query, or None when this login may not use what it reads."""

@@ -153,7 +153,6 @@ class Loader:
                 rows = [[row[at] for at in bound] for row in rows]
             try:
                 with self.link.call(statement):
-                    self.link.connection.autocommit = False
                     cursor.setinputsizes(*map(self._bind, bound))
                     cursor.executemany(statement, rows if bound else len(rows))
             except DatabaseError as error:

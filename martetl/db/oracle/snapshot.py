@@ -7,6 +7,13 @@ from martetl.db.oracle.link import Link
 from martetl.errors import DatabaseError
 
 _CURRENT_SCN = ("SELECT DBMS_FLASHBACK.GET_SYSTEM_CHANGE_NUMBER FROM dual", "SELECT current_scn FROM v$database")
+# A statement reads SYSDATE when it starts, and has a transaction only from its first row on. So sessions in an
+# INSERT, UPDATE or MERGE (2, 6, 189) are listed first, and stay listed while they have a transaction.
+OPEN_WORK = (
+    "SELECT 's' || inst_id || '.' || sid || '.' || serial# FROM gv$session"
+    " WHERE type = 'USER' AND (taddr IS NOT NULL OR (status = 'ACTIVE' AND command IN (2, 6, 189)))",
+    "SELECT inst_id || '.' || xidusn || '.' || xidslot || '.' || xidsqn FROM gv$transaction",
+)
 _TOO_NEW = "ORA-01466"
 _ATTEMPTS = 7
 """A second apart. Oracle dates DDL to within about three seconds, and refuses a snapshot that seems older."""
@@ -55,14 +62,5 @@ def open_transactions(link: Link) -> list[str] | None:
     """See `SourceDatabase.open_transactions`. Needs SELECT on GV$TRANSACTION; a standby does not show its primary's."""
     if link.rows("SELECT SYS_CONTEXT('USERENV', 'DATABASE_ROLE') FROM dual") != [("PRIMARY",)]:
         return None
-    # A statement reads SYSDATE when it starts, and has a transaction only from its first row on. So sessions in an
-    # INSERT, UPDATE or MERGE (2, 6, 189) are listed first, and stay listed while they have a transaction.
-    sessions = link.if_granted(
-        "SELECT 's' || inst_id || '.' || sid || '.' || serial# FROM gv$session"
-        " WHERE type = 'USER'"
-        " AND (taddr IS NOT NULL OR (status = 'ACTIVE' AND command IN (2, 6, 189)))"
-    )
-    transactions = link.if_granted(
-        "SELECT inst_id || '.' || xidusn || '.' || xidslot || '.' || xidsqn FROM gv$transaction"
-    )
+    sessions, transactions = map(link.if_granted, OPEN_WORK)
     return None if transactions is None else sorted(name for (name,) in transactions + (sessions or []))

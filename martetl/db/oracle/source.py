@@ -19,6 +19,9 @@ from martetl.errors import ConfigError, LoadError, MartetlError, TransientError,
 from martetl.project.model import Source
 from martetl.project.sqltext import without_terminator
 
+_NEED_THE_DRIVER = {"LONG", "LONG RAW", "XMLTYPE", "JSON"}
+"""Types that INSERT ... SELECT does not turn into a LOB."""
+
 
 class OracleSource(SourceDatabase):
     """Readers take no locks on Oracle, and a TRUNCATE after the snapshot is an error there, so none are taken."""
@@ -174,7 +177,7 @@ class OracleSource(SourceDatabase):
     ) -> int:
         if self._scn and isinstance(session, OracleSession):
             same = session.link.login == self._login and session.link.schema == self._main.schema
-            if same:
+            if same and not {column.native for column in columns} & _NEED_THE_DRIVER:
                 names = (column.name for column in columns)
                 return session.execute(ORACLE.insert(relation, names, snapshot.as_of(query, self._scn)))
         return super().transfer(query, columns, session, relation, batch_size)
