@@ -44,6 +44,27 @@ class Listed(NamedTuple):
     origin: str
 
 
+class KeyDigest(ABC):
+    """Compares two large sets of keys bucket by bucket, so that only the buckets that differ need to travel.
+
+    `rows` is a query for keys, all under the same column names.
+    """
+
+    buckets: int
+
+    @abstractmethod
+    def sums(self, rows: str) -> str:
+        """A query for each bucket's number, count and checksum."""
+
+    @abstractmethod
+    def differing(self, source: str, mart: Sequence[str]) -> str:
+        """A query for the buckets in which the `source` sums are not those of the `mart` sums together."""
+
+    @abstractmethod
+    def within(self, rows: str, buckets: Sequence[int], *, indexed: bool) -> str:
+        """A query for those of `rows` that fall in `buckets`."""
+
+
 class SourceDatabase(ABC):
     """Calls come in this order: `describe`, `clock`, the highest marks, `open_transactions`, `begin`, then reads.
 
@@ -115,8 +136,11 @@ class SourceDatabase(ABC):
         """A condition on alias t of a versioned table, true for every row written since `version`. None if unknown."""
         return None
 
-    def key_hash(self, columns: Sequence[Column], values: Sequence[str], mart: Spelling) -> str | None:
-        """A 64-bit hash of the expressions `values` that this source and the mart compute alike, if there is one."""
+    def key_digest(self, key: Sequence[Column], mart: Spelling, rows: int, span: int | None) -> KeyDigest | None:
+        """A digest that this source and the mart compute alike, if there is one.
+
+        `span` is the distance between the lowest and highest value of the first column, if that is an integer.
+        """
         return None
 
     @abstractmethod

@@ -12,7 +12,7 @@ DELETED_COLUMN = "etl_deleted_at"
 class Cover(Struct, frozen=True, omit_defaults=True):
     """The part of a table for which the staged rows are the whole truth. Rows are deleted only within it.
 
-    `values` covers the rows whose `columns` (a key, a parent's key or a slice) are listed in the table `cov_NAME`.
+    `values` covers the rows whose `columns` (a key, a parent's key or a slice) are listed in the cover table.
     `files` covers the rows whose `etl_file` is one of `files`.
     """
 

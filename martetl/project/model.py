@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from martetl.project.file_settings import FileLocation, FileOptions
 from martetl.project.settings import Connection, Duration, Fallible, Names, Section, doc
@@ -18,6 +18,7 @@ class Mart(Connection, frozen=True, kw_only=True):
     lock_timeout: Annotated[Duration, doc("How long to wait for another session's lock.")] = "30s"
     step_timeout: Annotated[Duration | None, doc("Cancel any step that takes longer.")] = None
     retries: Annotated[int, doc("How often a lost connection or a deadlock is retried.", least=0)] = 2
+    empty_strings: Annotated[Literal["fail", "null"], doc("Oracle: `null` stores an empty string as NULL.")] = "fail"
     settings: Annotated[dict[str, str], doc("Session settings of the mart's connections, such as `work_mem`.")] = {}
 
 
@@ -62,6 +63,7 @@ class Follows(Section, frozen=True, kw_only=True):
     on: Annotated[Names, doc("The columns that the two tables share.")]
 
 
+Count = Annotated[int, Meta(ge=0)]
 Action = Literal["merge", "insert", "update", "delete"]
 
 
@@ -78,7 +80,7 @@ class Table(FileOptions, frozen=True, kw_only=True):
     exclude: Annotated[Names, doc('Under a wildcard, patterns to leave out, "all views" or "all tables".')] = ()
     where: Annotated[str | None, doc("A condition on the source's rows.")] = None
     batch_size: Annotated[int, doc("Rows per fetch, where rows pass through Python.", least=1)] = 5000
-    max_rows: Annotated[int | None, doc("Read at most this many rows. Such a read never deletes.", least=0)] = None
+    max_rows: Annotated[Count | None, doc("Read at most this many rows. Such a read never deletes.")] = None
     python: Annotated[str | None, doc("`module:Class`, a subclass of `martetl.Transfer`.")] = None
     params: Annotated[dict[str, Any], doc("Start-up parameters for `python`.")] = {}
 
@@ -98,7 +100,7 @@ class Table(FileOptions, frozen=True, kw_only=True):
     watermark_query: Annotated[str | None, doc("A SELECT on the mart that supplies the mark.")] = None
     follows: Annotated[Follows | None, doc("Read again the rows of each changed or deleted parent.")] = None
     deletes: Annotated[Literal["apply", "flag", "ignore"], doc("For rows that left the source.")] = "apply"
-    max_delete_percent: Annotated[int | None, doc("Stop above this. Default: 50, from 1,000 rows.", least=0)] = None
+    max_delete_percent: Annotated[Count | None, doc("Stop above this. Default: 50, from 1,000 rows.")] = None
     refresh_by: Annotated[dict[str, Names], doc("For a SELECT: a column, and the `table.column` inputs of it.")] = {}
 
     history: Annotated[bool, doc("Keep every published version in `NAME_history`.")] = False

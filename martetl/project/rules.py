@@ -11,7 +11,7 @@ from martetl.project.project import CONFIG, Project, database_of
 from martetl.project.settings import Fallible
 from martetl.project.sqlfiles import PHASES
 
-RESERVED = ("stg_", "chg_", "cov_", "raw_", "etl_")
+RESERVED = ("stg_", "chg_", "etl_")
 _FOR_SELECTS = {"key", "refresh_by", "history", "checks", "indexes", "distribute_by", "reference", "before_sql"}
 _FOR_SELECTS |= {"after_sql", "after", "enabled", "count_updates", "deletes", "latest_by", *Fallible.__struct_fields__}
 _FOR_DATABASES = {"query", "cursor", "watermark", "lookback", "watermark_start", "watermark_query", "follows"}
@@ -125,7 +125,7 @@ def _transfer(project: Project, name: str, table: Table, given: set[str]) -> Ite
 def _files(project: Project) -> Iterator[str]:
     steps = [file for file in project.files if file.folder in PHASES]
     counts = Counter(file.name for file in steps if file.select)
-    work = {f"{prefix}{name}" for name in (*project.transfers, *project.selects) for prefix in RESERVED[:4]}
+    work = {f"{prefix}{name}" for name in (*project.transfers, *project.selects) for prefix in RESERVED[:2]}
     for file in steps:
         if not file.select:
             continue

@@ -136,10 +136,12 @@ def relations(sql: str, dialect: str) -> frozenset[tuple[str, ...]]:
     return frozenset(names - defined)
 
 
-def created_tables(sql: str, dialect: str) -> set[str]:
-    """The last part of each name that follows CREATE TABLE."""
-    found = [t for t in code_tokens(sql, dialect) if not _is(t, "if", "not", "exists", "unlogged")]
-    starts = (at + 2 for at in range(len(found) - 2) if _is(found[at], "create") and _is(found[at + 1], "table"))
+def created(sql: str, dialect: str) -> set[str]:
+    """The names, without schema, of the tables, views, routines and the like that `sql` creates."""
+    passed_over = ("or", "replace", "if", "not", "exists", "unlogged", "materialized", "force", "editionable")
+    found = [token for token in code_tokens(sql, dialect) if not _is(token, *passed_over)]
+    kinds = ("table", "view", "function", "procedure", "package", "type", "domain", "sequence")
+    starts = (at + 2 for at in range(len(found) - 2) if _is(found[at], "create") and _is(found[at + 1], *kinds))
     return {_dotted(found, at)[0][-1] for at in starts}
 
 

@@ -12,6 +12,18 @@ from martetl.loads.extract import Extract
 from martetl.project.model import Table
 
 
+class Loaded(NamedTuple):
+    """The table that an extract is bound for. `live` picks, under the alias t, the rows that came from this source."""
+
+    relation: Relation
+    columns: Mapping[str, Column]
+    live: str
+    rows: int
+    keys: tuple[tuple[str, ...], ...]
+    """Its unique indexes, if the user created it."""
+    leaves_out: bool
+
+
 @dataclass(frozen=True)
 class Request:
     """One table to read."""
@@ -25,6 +37,9 @@ class Request:
     initial: bool = False
     """An initial load: the table is to hold what the source has now and nothing else."""
     force: bool = False
+    rehearsal: bool = False
+    """A dry run or `verify`: nothing outside the mart may be changed."""
+    loaded: Loaded | None = None
     key: tuple[str, ...] = ()
     """The table's key in its own column names, as far as it is known before reading."""
     types: Mapping[str, Column] = field(default_factory=dict)
@@ -48,6 +63,8 @@ class Landing(ABC):
 
     bulk: bool
     """Whether `load` may be used. When it is false, every row must pass through `write`, from one thread."""
+    relation: Relation
+    """The table that receives the rows."""
     workers: int
     """How many jobs of `load` run at once."""
 
@@ -56,7 +73,7 @@ class Landing(ABC):
         """Those of a source's columns that anything uses. A reader may leave the others unread."""
 
     @abstractmethod
-    def declare(self, columns: Sequence[Column], *, size: int = 0) -> None:
+    def declare(self, columns: Sequence[Column], *, size: int = 0, key: Sequence[str] = ()) -> None:
         """The first call makes the empty table, for about `size` bytes. Later ones add the columns it lacks.
 
         A reader that never calls this leaves an empty stage table with the columns of the last run.
@@ -77,6 +94,10 @@ class Landing(ABC):
     @abstractmethod
     def reject(self, reject: Reject) -> None:
         """Keep a bad row in `etl_reject`, or raise `LoadError` once there are more than `max_rejects`."""
+
+    @abstractmethod
+    def scratch(self, kind: str, columns: Sequence[Column], *, size: int = 0) -> Relation:
+        """An empty work table that belongs to this table, for columns that will be joined on."""
 
     @abstractmethod
     def session(self) -> AbstractContextManager[Session]:

@@ -20,10 +20,11 @@ class PostgresBackend(Backend):
 
     def __init__(self, mart: Mart) -> None:
         self.mart = mart
+        self._workers: set[int] = set()
         self.schema, self.stage_schema = mart.schema or "mart", mart.stage_schema or "stage"
 
     def connect(self, purpose: Literal["publish", "work", "read"]) -> Session:
-        session = PostgresSession(self.mart, self.schema, self.stage_schema)
+        session = PostgresSession(self.mart, self.schema, self.stage_schema, self._workers)
         settings = {"lock_timeout": str(round(seconds(self.mart.lock_timeout) * 1000))}
         settings |= {"work_mem": "128MB", "maintenance_work_mem": "512MB"}
         settings |= {"work": {"synchronous_commit": "off"}}.get(purpose, {})
@@ -31,6 +32,8 @@ class PostgresBackend(Backend):
             if purpose != "work":
                 self._refuse_unfit(session)
             session.configure(settings | self.mart.settings)
+            if purpose == "work":
+                session.enlist()
         except BaseException:
             session.close()
             raise

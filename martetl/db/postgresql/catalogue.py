@@ -32,7 +32,7 @@ def tables(link: Link, relations: Collection[Relation]) -> dict[Relation, TableI
     if not relations:
         return {}
     rows = link.rows(f"""SELECT w.schema, w.name, c.relkind NOT IN ('r', 'p'),
-    CASE WHEN c.relkind = 'r' AND c.relname ~ '^(stg|chg|cov|raw)_' THEN pg_relation_size(c.oid) END,
+    CASE WHEN c.relkind = 'r' AND c.relname ~ '^(stg|chg|etl)_' THEN pg_relation_size(c.oid) END,
     (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attgenerated <> '') ORDER BY attnum)
      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped), {INDEXES}
     FROM {named(relations)}""")
@@ -67,7 +67,7 @@ def pristine(link: Link, relations: Collection[Relation]) -> set[Relation]:
       AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = c.reltype
                       AND deptype = 'n')
       AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid
-                      AND deptype <> 'i' AND (classid <> 'pg_attrdef'::regclass OR c.relname !~ '^(stg|raw)_'))""")
+                      AND deptype <> 'i' AND (classid <> 'pg_attrdef'::regclass OR c.relname !~ '^(stg|etl)_'))""")
     return {Relation(*row) for row in rows}
 
 

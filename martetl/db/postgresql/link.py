@@ -36,9 +36,9 @@ def settings_sql(settings: Mapping[str, str], *, local: bool) -> str:
 def translated(error: psycopg.Error, statement: str) -> DatabaseError:
     diag, code = error.diag, error.sqlstate
     message = " ".join((diag.message_primary or str(error)).split())
-    message += "".join(f". {part.rstrip('.')}" for part in (diag.message_detail, diag.message_hint) if part)
+    message += "".join(f"\n{part}" for part in (diag.message_detail, diag.message_hint) if part)
     if diag.context and diag.context.startswith("COPY "):
-        message += f" ({diag.context.splitlines()[0]})"
+        message += f"\n{diag.context.splitlines()[0]}"
     detail = "\n".join(filter(None, [diag.context and f"call stack:\n{diag.context}", f"statement:\n{statement}"]))
     lost = code is None and isinstance(error, psycopg.OperationalError)
     if code == "55P03":

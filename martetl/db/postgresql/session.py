@@ -16,8 +16,10 @@ from martetl.db.postgresql.link import Link, settings_sql
 from martetl.db.types import Column, ForeignKey, Relation, TableInfo
 from martetl.errors import CancelledError, DatabaseError, GuardError, LoadError
 from martetl.project.settings import Connection
+from martetl.project.sqltext import line_of
 
 _SMALL = 512 * 1024  # below this many bytes DELETE is cheaper than TRUNCATE, which makes new files
+_RUN, _WORK = int.from_bytes(b"mart"), int.from_bytes(b"marw")  # classes of advisory locks
 _table, _quote, _literal = DIALECT.table, DIALECT.quote, DIALECT.literal
 
 
@@ -25,11 +27,14 @@ class PostgresSession(Link, Session):
     dialect = DIALECT
     accepts_csv = True
 
-    def __init__(self, connection: Connection, schema: str, stage_schema: str) -> None:
+    def __init__(self, connection: Connection, schema: str, stage_schema: str, workers: set[int]) -> None:
+        """`workers` are the server processes of this run's own work sessions."""
         super().__init__(connection, "mart")
         self.schema, self.stage_schema = schema, stage_schema
         self._reset = ""
         self._locked = False
+        self._lock_number = int.from_bytes(sha256(schema.encode()).digest()[:4]) >> 1
+        self._workers = workers
 
     def configure(self, settings: Mapping[str, str]) -> None:
         path = _literal(f"{_quote(self.schema)}, {_quote(self.stage_schema)}, ")
@@ -96,7 +101,7 @@ class PostgresSession(Link, Session):
         if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INERROR:
             self.rollback()
             raise DatabaseError("the transaction had already failed", code="25P02")
-        if self._locked and not self.rows(f"SELECT EXISTS ({self._lock_holders()} AND pid = pg_backend_pid())")[0][0]:
+        if self._locked and not self.rows(f"SELECT EXISTS ({self._holders(_RUN)} AND pid = pg_backend_pid())")[0][0]:
             self.rollback()
             raise GuardError("a step released the mart's lock, so another run may have started")
         self.execute("COMMIT")
@@ -120,22 +125,24 @@ class PostgresSession(Link, Session):
             raise
         self.execute("RELEASE etl_step")
 
-    def _lock_number(self, schema: str) -> int:
-        return int.from_bytes(sha256(schema.encode()).digest()[:4]) >> 1
-
-    def _lock_holders(self) -> str:
+    def _holders(self, lock_class: int) -> str:
         return (
-            f"SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND granted"
-            f" AND objid = {self._lock_number(self.schema)}"
-            " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+            f"SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = {lock_class} AND granted"
+            f" AND objid = {self._lock_number} AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        )
+
+    def enlist(self) -> None:
+        """Keep another run from starting while this session may still write stage tables or the log."""
+        self._workers.add(
+            self.rows(f"SELECT pg_backend_pid(), pg_advisory_lock_shared({_WORK}, {self._lock_number})")[0][0]
         )
 
     def try_lock(self) -> bool:
-        self._locked = self.rows(f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, {self._lock_number(self.schema)})")[0][0]
-        return self._locked
+        self._locked = self._locked or self.rows(f"SELECT pg_try_advisory_lock({_RUN}, {self._lock_number})")[0][0]
+        return self._locked and all(pid in self._workers for (pid,) in self.rows(self._holders(_WORK)))
 
     def is_locked(self) -> bool:
-        return bool(self.rows(f"{self._lock_holders()} AND pid <> pg_backend_pid()"))
+        return bool(self.rows(f"{self._holders(_RUN)} AND pid <> pg_backend_pid()"))
 
     def blockers(self, statement: str) -> list[str]:
         return catalogue.blockers(self, {self.schema, self.stage_schema}, statement)
@@ -229,9 +236,8 @@ class PostgresSession(Link, Session):
             return catalogue.shape(self, view)
         except DatabaseError as error:
             if isinstance(cause := error.__cause__, psycopg.Error) and cause.diag.statement_position:
-                error.message += (
-                    f" (line {select.count(chr(10), 0, int(cause.diag.statement_position) - len(opening)) + 1})"
-                )
+                line = line_of(select, max(int(cause.diag.statement_position) - len(opening) - 1, 0))
+                error.message = f"line {line}: {error.message}"
             raise
         finally:
             if not self.interrupted and not self.connection.broken and self.in_transaction:
@@ -299,6 +305,3 @@ class PostgresSession(Link, Session):
 
     def guard(self, effects: Effects, *, count_writes: bool, fire_deferred: bool) -> AbstractContextManager[None]:
         return user_code.guard(self, self._reset, effects, count_writes=count_writes, fire_deferred=fire_deferred)
-
-
-_LOCK_CLASS = int.from_bytes(b"mart")

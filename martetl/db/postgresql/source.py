@@ -9,11 +9,12 @@ from martetl.db.backend import Row, Session
 from martetl.db.dialect import Spelling
 from martetl.db.postgresql.catalogue import INDEXES, USER_SCHEMA
 from martetl.db.postgresql.dialect import DIALECT
+from martetl.db.postgresql.digest import PostgresDigest
 from martetl.db.postgresql.link import Link, settings_sql
 from martetl.db.postgresql.session import PostgresSession
 from martetl.db.postgresql.values import portable_columns
-from martetl.db.source import Listed, Origin, SourceDatabase, SourceTable
-from martetl.db.types import Column, Index, Kind, Relation
+from martetl.db.source import KeyDigest, Listed, Origin, SourceDatabase, SourceTable
+from martetl.db.types import Column, Index, Relation
 from martetl.errors import CancelledError, DatabaseError, LockTimeoutError, TransientError, did_you_mean
 from martetl.project import sqltext
 from martetl.project.model import Source
@@ -284,17 +285,8 @@ class PostgresSource(SourceDatabase):
         starts, ends = ["1 = 1", *(f"t.ctid >= {e}" for e in edges)], [*(f"t.ctid < {e}" for e in edges), "1 = 1"]
         return [f"{start} AND {end}" for start, end in zip(starts, ends, strict=True)]
 
-    def key_hash(self, columns: Sequence[Column], values: Sequence[str], mart: Spelling) -> str | None:
-        if mart.name != DIALECT.name:
-            return None
-        hashed = "0"
-        for column, value in zip(columns, values, strict=True):
-            if column.kind is Kind.INTEGER:
-                hashed = f"hashint8extended({value}, {hashed})"
-            else:
-                text = f"extract(epoch FROM {value})" if column.kind is Kind.TIMESTAMPTZ else value
-                hashed = f'hashtextextended(({text})::text COLLATE "C", {hashed})'
-        return hashed
+    def key_digest(self, key: Sequence[Column], mart: Spelling, rows: int, span: int | None) -> KeyDigest | None:
+        return PostgresDigest(key, rows, span) if mart.name == DIALECT.name else None
 
     def cancel(self) -> None:
         self._cancelled = True

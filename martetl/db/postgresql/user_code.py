@@ -75,7 +75,7 @@ def run_script(link: Link, script: str) -> None:
             if diag.source_function == "exec_stmt_dynexecute" and error.code == "0A000" and "COPY" not in error.message:
                 error.code = "2D000"
             if diag.internal_query == body and diag.internal_position:
-                error.message += f" (line {sqltext.line_of(script, int(diag.internal_position) - 1)})"
+                error.message = f"line {sqltext.line_of(script, int(diag.internal_position) - 1)}: {error.message}"
             stack = (diag.context or "").replace(f'SQL statement "{body}"', "").rpartition("\n")[0].strip()
             error.detail = (f"call stack:\n{stack}\n" if stack else "") + f"statement:\n{script[:20_000]}"
         raise

@@ -1,0 +1,3 @@
+from martetl.cli import main
+
+main(prog_name="martetl")

@@ -1,0 +1,64 @@
+"""What the command line and schedulers call."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from martetl.db.connect import open_mart
+from martetl.project.project import load_project
+from martetl.run.events import Listener
+from martetl.run.options import Options, Result
+
+if TYPE_CHECKING:
+    from martetl.run.reading import OpenProject
+
+
+def _names(select: str | Iterable[str]) -> tuple[str, ...]:
+    return (select,) if isinstance(select, str) else tuple(select)
+
+
+def run(
+    project: str | Path = ".",
+    *,
+    initial: bool | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    select: str | Iterable[str] = (),
+    force: bool = False,
+    params: Mapping[str, Any] | None = None,
+    listeners: Sequence[Listener] = (),
+) -> Result:
+    """Load the mart of the project in a folder. Any failure raises a subclass of `MartetlError`.
+
+    `initial` is by default true until a run has published. `listeners` are called as runs and steps begin and end.
+    """
+    from martetl.run.attempts import execute
+
+    options = Options(initial, "dry-run" if dry_run else "run", resume, _names(select), force, params or {})
+    return execute(load_project(project), options, listeners)
+
+
+def verify(
+    project: str | Path = ".",
+    *,
+    select: str | Iterable[str] = (),
+    params: Mapping[str, Any] | None = None,
+    listeners: Sequence[Listener] = (),
+) -> Result:
+    """Rehearse a fresh load and roll it back. The result's `differences` say where the mart is not the same."""
+    from martetl.run.attempts import execute
+
+    return execute(
+        load_project(project), Options(False, "verify", select=_names(select), params=params or {}), listeners
+    )
+
+
+@contextmanager
+def open_project(project: str | Path = ".") -> Iterator["OpenProject"]:
+    """A project with a connection to its mart, for reading the log and the tables."""
+    from martetl.run.reading import OpenProject
+
+    loaded = load_project(project)
+    with open_mart(loaded.mart, loaded.root) as (backend, mart), closing(backend.connect("read")) as session:
+        yield OpenProject(loaded, mart, backend, session)

@@ -1,0 +1,83 @@
+"""Reads and writes runs and steps."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import astuple
+
+from martetl.db.backend import Row, Session
+from martetl.ledger.records import PUBLISHING_PHASES, RunRecord, StepRecord
+from martetl.ledger.tables import Ledger
+from martetl.secrets import hide
+
+LOGS = ("etl_stage_log", "etl_mart_log")
+
+
+def _safe(values: Iterable[Any]) -> list[Any]:
+    """Text that any database takes, without secrets."""
+    return [
+        hide(value).replace("\0", "\\0").encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+        for value in values
+    ]
+
+
+def _numbers(row: Row) -> list[Any]:
+    """Oracle's whole numbers arrive as decimals."""
+    return [int(value) if hasattr(value, "to_integral") else value for value in row]
+
+
+def write(ledger: Ledger, session: Session, runs: Sequence[RunRecord], steps: Sequence[StepRecord]) -> None:
+    """Store records in place of their earlier versions, in one transaction."""
+    within = session.dialect.among("run_id", {step.run_id for step in steps})
+    figures = [(s.log_id, s.run_id, json.dumps(s.statistics, default=str)) for s in steps if s.statistics]
+    with session.transaction():
+        ledger.put(session, "etl_run", (_safe(astuple(run)) for run in runs))
+        for log in LOGS:
+            ledger.put(session, log, (_safe(astuple(step)[:-1]) for step in steps if step.log == log), within)
+        ledger.put(session, "etl_statistic", map(_safe, figures), within)
+
+
+def runs(ledger: Ledger, session: Session, where: str = "1 = 1", limit: int = 1) -> list[RunRecord]:
+    """The newest first."""
+    rest = session.dialect.limit(f"WHERE {where} ORDER BY run_id DESC", limit)
+    return [RunRecord(*_numbers(row)) for row in ledger.select(session, "etl_run", rest)]
+
+
+def steps(ledger: Ledger, session: Session, where: str) -> list[StepRecord]:
+    """The rows of both logs, in the order in which they began."""
+    rows = (row for log in LOGS for row in ledger.select(session, log, f"WHERE {where}"))
+    return sorted((StepRecord(*_numbers(row)) for row in rows), key=lambda step: step.log_id)
+
+
+def statistics(ledger: Ledger, session: Session, run_id: int) -> dict[int, dict[str, Any]]:
+    rows = ledger.select(session, "etl_statistic", f"WHERE run_id = {run_id}")
+    return {int(log_id): json.loads(figures) for log_id, _, figures in rows}
+
+
+def publication(ledger: Ledger, session: Session, run_id: int) -> tuple[datetime | None, datetime | None]:
+    """When the run's two transactions committed. Each writes its own moment, so this cannot be wrong."""
+    rows = ledger.select(session, "etl_publication", f"WHERE run_id = {run_id}")
+    return (rows[0][1], rows[0][2]) if rows else (None, None)
+
+
+def settle(ledger: Ledger, session: Session, run: RunRecord) -> list[StepRecord]:
+    """Give a run whose process is gone, and its steps, the statuses that follow from what it committed."""
+    run.published_at, post_etl_at = publication(ledger, session, run.run_id)
+    found = steps(ledger, session, f"run_id = {run.run_id}")
+    cut = [step for step in found if step.status == "RUNNING"]
+    undone = {*(() if run.published_at else PUBLISHING_PHASES), *(() if post_etl_at else ["post_etl"])}
+    undone |= {step.phase for step in cut if step.phase == "structure" and ledger.backend.transactional_ddl}
+    open_hooks = {step.hook for step in cut if step.hook}
+    for step in found:
+        if step.status == "RUNNING" and step.phase in PUBLISHING_PHASES and run.published_at:
+            step.status = "SUCCEEDED"
+        elif step.status == "RUNNING":
+            step.status, step.message = "FAILED", "the run's process ended during this step"
+        elif step.status == "SUCCEEDED" and (step.phase in undone or step.hook in open_hooks):
+            step.status = "ROLLED_BACK"
+    # What follows the second commit leaves no proof of its own, so a run that did not finish cannot be called whole.
+    run.status = "POST_ETL_FAILED" if run.published_at else "ABANDONED"
+    run.message = f"its process ended {'after' if run.published_at else 'before'} the mart was published"
+    return found

@@ -1,0 +1,215 @@
+"""The change set: one comparison of staged rows with their table, and the writes that follow from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from martetl.loads.extract import DELETED_COLUMN, FILE_COLUMN, Cover
+from martetl.loads.mapping import ACTION_COLUMN
+from martetl.loads.target import Target
+
+
+class Counts(NamedTuple):
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """Builds statements and runs none. `number` tells a table's second comparison in a run from its first."""
+
+    target: Target
+    cover: Cover
+    number: int = 1
+    all_rows_new: bool = False
+    """The table is known to be empty."""
+
+    @property
+    def inserts_all(self) -> bool:
+        """Whether every staged row is an insert and nothing else changes, so that there is nothing to compare."""
+        if self.target.by_key:
+            return self.all_rows_new and self.target.settings.action in ("merge", "insert")
+        return not self.covered
+
+    def _table(self, which: str) -> str:
+        return self.target.dialect.table(getattr(self.target, which))
+
+    # Comparing
+
+    def compare(self) -> list[str]:
+        """Statements that fill the change table."""
+        if self.inserts_all:
+            return [self._record(self.all_new())]
+        if not self.target.by_key:
+            return [self._compare_bags()]
+        return [self._record(query) for query in (self._new_or_different(), *self._gone())]
+
+    @property
+    def covered(self) -> list[str]:
+        """Conditions on the table's rows that together make the cover. Each is planned well on its own."""
+        target, cover, spell = self.target, self.cover, self.target.dialect
+        merges = target.settings.action == "merge" or (target.from_files and not target.key)
+        if cover.kind == "nothing" or not merges or (cover.kind == "files" and target.by_key):
+            return []
+        if cover.kind == "values":
+            listed = f"EXISTS (SELECT 1 FROM {self._table('cover')} v WHERE {spell.equal(cover.columns, 'v', 't')})"
+            parts = [listed] + [f"t.{spell.quote(cover.columns[0])} IS NULL"] * cover.with_null
+        else:
+            parts = [spell.among(f"t.{FILE_COLUMN}", cover.files) if cover.kind == "files" else "1 = 1"]
+        return [f"{target.live} AND {part}" for part in parts]
+
+    def _record(self, query: str) -> str:
+        return self.target.dialect.insert(self.target.changes, self.target.change_types, query)
+
+    def _entry(self, new: Sequence[str], old: Sequence[str] | None, change: str, row: str = "") -> str:
+        """A select list for the change table."""
+        target = self.target
+        types = target.change_types
+        old = old or [f"CAST(NULL AS {types[target.old(name)]})" for name in target.tracked]
+        values = [*new, *old, change, str(self.number), row or f"CAST(NULL AS {types['etl_row']})"]
+        return ", ".join(f"{value} AS {target.dialect.quote(name)}" for name, value in zip(types, values, strict=True))
+
+    def all_new(self, *, published: bool = False) -> str:
+        """The change table's rows when every staged row, or with `published` every row of the table, is new."""
+        target = self.target
+        new = target.dialect.each(target.shown, "s") if published else [target.values[name] for name in target.shown]
+        return f"SELECT {self._entry(new, None, _INSERT)} FROM {self._table('relation' if published else 'stage')} s"
+
+    def _matched(self) -> str:
+        target = self.target
+        return " AND ".join(f"t.{target.dialect.quote(name)} = {target.values[name]}" for name in target.key)
+
+    def _action_in(self, *actions: str) -> str:
+        action = self.target.settings.action
+        if isinstance(action, dict):
+            return self.target.dialect.among(f"s.{ACTION_COLUMN}", actions)
+        return "1 = 1" if action in actions else "1 = 0"
+
+    def _updatable(self) -> list[str]:
+        target = self.target
+        same = target.dialect.equal_means_same
+        return [name for name, column in target.stored.items() if name not in target.key or not same(column)]
+
+    def differs(self, names: Sequence[str]) -> str:
+        target = self.target
+        columns, new = [target.stored[name] for name in names], [target.values[name] for name in names]
+        return target.dialect.differs(columns, new, target.dialect.each(names, "t")) if names else "1 = 0"
+
+    def _not_older(self) -> str:
+        """Files arrive in any order, and the row that is highest by `latest_by`, then by file name, must win."""
+        target, spell = self.target, self.target.dialect
+        if not target.from_files or self.cover.kind == "everything":
+            return "1 = 1"
+        condition = f"(t.{FILE_COLUMN} IS NULL OR {spell.in_byte_order(f's.{FILE_COLUMN}')} >= t.{FILE_COLUMN})"
+        for name in reversed(target.settings.latest_by):
+            new, old = target.values[name], f"t.{spell.quote(name)}"
+            higher = f"{new} > {old} OR ({new} IS NOT NULL AND {old} IS NULL)"
+            condition = f"({higher} OR (({new} = {old} OR ({new} IS NULL AND {old} IS NULL)) AND {condition}))"
+        return condition
+
+    def _new_or_different(self) -> str:
+        target, spell = self.target, self.target.dialect
+        absent, differs = f"t.{spell.quote(target.key[0])} IS NULL", self.differs(self._updatable())
+        change = f"CASE WHEN {absent} THEN 'I' WHEN {self._action_in('delete')} THEN 'D' ELSE 'U' END"
+        if target.has_flag:
+            differs = f"({differs} OR t.{DELETED_COLUMN} IS NOT NULL)"
+        written = (
+            f"({self._action_in('merge', 'update')} AND {differs}) OR ({self._action_in('delete')} AND {target.live})"
+        )
+        entry = self._entry([target.values[name] for name in target.shown], spell.each(target.tracked, "t"), change)
+        return (
+            f"SELECT {entry}\nFROM {self._table('stage')} s LEFT JOIN {self._table('relation')} t ON {self._matched()}\n"
+            f"WHERE ({absent} AND {self._action_in('merge', 'insert')})\n"
+            f"   OR (NOT {absent} AND {self._not_older()} AND ({written}))"
+        )
+
+    def _gone(self) -> list[str]:
+        target, spell = self.target, self.target.dialect
+        entry = self._entry(spell.each(target.shown, "t"), spell.each(target.tracked, "t"), _DELETE)
+        staged = f"SELECT 1 FROM {self._table('stage')} s WHERE {self._matched()}"
+        return [
+            f"SELECT {entry}\nFROM {self._table('relation')} t WHERE {part} AND NOT EXISTS ({staged})"
+            for part in self.covered
+            if target.settings.deletes != "ignore"
+        ]
+
+    def _compare_bags(self) -> str:
+        """Of each group of identical rows, the surplus on either side is the change."""
+        target, spell = self.target, self.target.dialect
+        columns, shown = list(target.stored.values()), [f"v{at}" for at in range(len(target.shown))]
+
+        def side(alias: str, values: dict[str, str], is_old: int, rest: str) -> tuple[str, list[str]]:
+            image = spell.row_image(columns, list(values.values()))
+            named = {f"i{at}": value for at, value in enumerate(image)}
+            listed = {**named, **{v: values[name] for v, name in zip(shown, target.shown, strict=True)}}
+            listed |= {"etl_row": spell.row_id(alias), "is_old": str(is_old)}
+            return f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in listed.items())} FROM {rest}", list(named)
+
+        new, image = side("s", target.values, 0, f"{self._table('stage')} s")
+        stored = dict(zip(target.stored, spell.each(target.stored, "t"), strict=True))
+        old = [side("t", stored, 1, f"{self._table('relation')} t WHERE {part}")[0] for part in self.covered]
+        group = f"PARTITION BY {', '.join(image)}"
+        ranked = (
+            f"SELECT {', '.join([*shown, 'etl_row', 'is_old'])},"
+            f" row_number() OVER ({group} ORDER BY is_old) AS place,"
+            f" sum(is_old) OVER ({group}) AS olds, count(*) OVER ({group}) AS total\n"
+            f"FROM ({' UNION ALL '.join([new, *old])}) u"
+        )
+        olds = [f"CASE WHEN is_old = 1 THEN {shown[target.shown.index(name)]} END" for name in target.tracked]
+        entry = self._entry(shown, olds, "CASE WHEN is_old = 1 THEN 'D' ELSE 'I' END", "etl_row")
+        # The new rows come first, so an old row's place among the old is its place less their number.
+        surplus = "(is_old = 0 AND place > olds)"
+        if target.settings.deletes != "ignore" or self.cover.kind == "files":
+            surplus += " OR (is_old = 1 AND place > 2 * (total - olds))"
+        return self._record(f"SELECT {entry}\nFROM ({ranked}) r WHERE {surplus}")
+
+    def counts(self) -> str:
+        return f"SELECT etl_change, count(*) FROM {self._table('changes')} WHERE etl_pass = {self.number} GROUP BY etl_change"
+
+    def forget(self) -> str:
+        return f"DELETE FROM {self._table('changes')} WHERE etl_pass = {self.number}"
+
+    # Writing
+
+    def listed(self, change: str, alias: str) -> str:
+        """A condition: the row of the table (t) or the stage table (s) is in the change set with this change."""
+        target, spell = self.target, self.target.dialect
+        if not target.by_key:
+            same = spell.is_row(alias, "c.etl_row")
+        elif alias == "s":
+            same = " AND ".join(f"c.{spell.quote(name)} = {target.values[name]}" for name in target.key)
+        else:
+            same = spell.equal(target.key, "c", "t")
+        chosen = f"c.etl_change = '{change}' AND c.etl_pass = {self.number}"
+        return f"EXISTS (SELECT 1 FROM {self._table('changes')} c WHERE {chosen} AND {same})"
+
+    def delete(self, moment: datetime) -> str:
+        if self.target.flags and not (self.target.as_bag and self.target.key):
+            flag = f"{DELETED_COLUMN} = {self.target.dialect.literal(moment)}"
+            return f"UPDATE {self._table('relation')} t SET {flag} WHERE {self.listed('D', 't')}"
+        return f"DELETE FROM {self._table('relation')} t WHERE {self.listed('D', 't')}"
+
+    def update(self) -> str:
+        target = self.target
+        values = {name: target.values[name] for name in self._updatable()}
+        values |= {DELETED_COLUMN: "NULL"} if target.has_flag else {}
+        changed = f"SELECT s.* FROM {self._table('stage')} s WHERE {self.listed('U', 's')}"
+        return target.dialect.update_from(target.relation, values, changed, self._matched())
+
+    def insert(self, *, every_row: bool) -> str:
+        target = self.target
+        query = f"SELECT {', '.join(target.values.values())} FROM {self._table('stage')} s"
+        return target.dialect.insert(
+            target.relation, target.values, query if every_row else f"{query} WHERE {self.listed('I', 's')}"
+        )
+
+    def updates_by_column(self) -> tuple[list[str], str]:
+        names = self._updatable()
+        sums = ", ".join(f"sum(CASE WHEN {self.differs([name])} THEN 1 ELSE 0 END)" for name in names)
+        joined = f"{self._table('stage')} s JOIN {self._table('relation')} t ON {self._matched()}"
+        return names, f"SELECT {sums} FROM {joined} WHERE {self.listed('U', 's')}"
+
+
+_INSERT, _DELETE = "'I'", "'D'"

@@ -1,0 +1,129 @@
+"""What must be true of rows before they are published."""
+
+from collections.abc import Sequence
+
+from martetl.db.backend import Row, Session
+from martetl.db.types import Column, Kind, Relation
+from martetl.errors import DatabaseError, LoadError, TransientError
+from martetl.loads.changes import Counts
+from martetl.loads.extract import FILE_COLUMN
+from martetl.loads.target import Target
+from martetl.project import sqltext
+from martetl.project.model import Check
+
+SHOWN = 5
+
+
+def shown(names: Sequence[str], rows: Sequence[Row]) -> str:
+    """Rows as lines that follow a message."""
+    return "".join(
+        "\n  " + ", ".join(f"{name}={'NULL' if v is None else str(v)[:80]}" for name, v in zip(names, row, strict=True))
+        for row in rows
+    )
+
+
+def sample(session: Session, query: str) -> str:
+    """The first few rows of `query`, or nothing if it has none."""
+    columns, rows = session.stream(session.dialect.limit(query, SHOWN))
+    return shown([column.name for column in columns], list(rows))
+
+
+def misfits(session: Session, relation: Relation, have: Column, want: Column) -> str | None:
+    """Why the values of the column `have` cannot all take the type of `want` unchanged, if they cannot."""
+    if session.holds(want, have):
+        return None
+    spell = session.dialect
+    value = f"t.{spell.quote(have.name)}"
+    converted = spell.cast(value, have, want)
+    if have.kind is Kind.TEXT and want.kind is Kind.DECIMAL:
+        changed = f"{converted} <> CAST({value} AS {spell.type_of(Column('', Kind.DECIMAL))})"
+    elif have.kind is Kind.TEXT and want.kind is Kind.DATE:
+        moment = Column("", Kind.TIMESTAMP, spell.type_of(Column("", Kind.TIMESTAMP)), spell.name)
+        changed = f"{converted} <> {spell.cast(value, have, moment)}"
+    elif (have.kind is Kind.TEXT and want.kind is not Kind.TEXT) or have.kind is Kind.JSON:
+        changed = f"{converted} IS NULL AND {value} IS NOT NULL"  # parsing is the test
+    else:
+        changed = f"{spell.cast(converted, want, have)} <> {value}"
+    try:
+        with session.savepoint():
+            rows = sample(session, f"SELECT {value} FROM {spell.table(relation)} t WHERE {changed}")
+    except DatabaseError as error:
+        if isinstance(error, TransientError):
+            raise
+        rows = f"\n  {error.message}"
+    return rows or None
+
+
+def require_fit(session: Session, relation: Relation, have: Column, want: Column) -> None:
+    if rows := misfits(session, relation, have, want):
+        raise LoadError(
+            f"column {have.name}: {have.native} values would be changed or lost as {want.native}. Change the column's"
+            f" type, or convert the values on purpose with `compute` or in the SELECT.{rows}"
+        )
+
+
+def require_key(session: Session, relation: Relation, key: Sequence[str], *, from_files: bool = False) -> None:
+    spell = session.dialect
+    names, table = spell.names(key), spell.table(relation)
+    nulls = " OR ".join(f"{name} IS NULL" for name in spell.each(key))
+    where = f", min({FILE_COLUMN}), max({FILE_COLUMN})" if from_files else ""
+    query = f"SELECT {names}, count(*){where} FROM {table} GROUP BY {names} HAVING count(*) > 1 OR {nulls}"
+    if not (rows := session.query(spell.limit(query, SHOWN))):
+        return
+    lines = shown([*key, "rows", *(["first file", "last file"] if from_files else [])], rows)
+    if null := next((name for row in rows for name, value in zip(key, row, strict=False) if value is None), None):
+        raise LoadError(f"the key column {null} is NULL. Filter such rows out, or choose another key.{lines}")
+    raise LoadError(
+        f"the key ({', '.join(key)}) is not unique. Set `latest_by` to pick a winner, or widen the key.{lines}"
+    )
+
+
+def drop_losers(target: Target) -> str:
+    """Of staged rows with one key, keep the highest by `latest_by` and file name. A tie between unlike rows stays."""
+    spell = target.dialect
+    order = [f"s.{spell.quote(name)} DESC NULLS LAST" for name in target.settings.latest_by]
+    order += [f"{spell.in_byte_order(f's.{FILE_COLUMN}')} DESC"] * target.from_files
+    key, stage = spell.names(target.key, "s"), spell.table(target.stage)
+    places = {"place": f"rank() OVER (PARTITION BY {key} ORDER BY {', '.join(order)})"}
+    if target.settings.latest_by:
+        image = spell.row_image([staged for staged, _ in target.columns], spell.each(target.stored, "s"))
+        places["twin"] = f"row_number() OVER (PARTITION BY {key}, {', '.join(image)} ORDER BY {key})"
+    listed = ", ".join(f"{sql} AS {name}" for name, sql in places.items())
+    ranked = f"SELECT {key}, {spell.row_id('s')} AS etl_row, {listed} FROM {stage} s"
+    loses = f"({' OR '.join(f'r.{name} > 1' for name in places)}) AND {spell.equal(target.key, 'r', 'd')}"
+    return f"DELETE FROM {stage} d WHERE EXISTS (SELECT 1 FROM ({ranked}) r WHERE {loses} AND {spell.is_row('d', 'r.etl_row')})"
+
+
+def limit_deletes(session: Session, target: Target, counts: Counts, *, first_load: bool) -> None:
+    """A source that looks empty is far more often broken than empty."""
+    settings = target.settings
+    if first_load and counts.deleted and settings.action == "merge":
+        raise LoadError(
+            f"its first load would delete {counts.deleted:,} rows that were in the table before. Run with --force to"
+            ' delete them, or set deletes = "ignore" to keep them.'
+        )
+    lost = counts.deleted if target.by_key else counts.deleted - counts.inserted
+    percent = settings.max_delete_percent
+    if not (settings.source or settings.fed_by) or lost <= (500 if percent is None else 0):
+        return
+    rows = session.count(target.relation, target.live)
+    if lost * 100 > rows * (50 if percent is None else percent) and (rows >= 1000 or percent is not None):
+        raise LoadError(
+            f"this run would delete {lost:,} of its {rows:,} rows. If the source is right, run with --force or raise"
+            f" tables.{target.name}.max_delete_percent."
+        )
+
+
+def offenders(session: Session, target: Target, check: Check) -> str | None:
+    """What is wrong, with some of the rows, if the check fails."""
+    if check.query:
+        query = f"SELECT * FROM (\n{sqltext.without_terminator(check.query, session.dialect.name)}\n) q"
+    else:
+        query = f"SELECT * FROM {session.dialect.table(target.relation)} t WHERE {target.live} AND NOT (\n{check.condition}\n)"
+    count = int(session.value(f"SELECT count(*) FROM ({query}) c"))
+    text = " ".join((check.query or check.condition).split())
+    return (
+        f"{count:,} {'row fails' if count == 1 else 'rows fail'} the check {text}{sample(session, query)}"
+        if count
+        else None
+    )

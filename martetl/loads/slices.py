@@ -1,0 +1,59 @@
+"""`refresh_by`: which slices of a SELECT's table its inputs' changes can have touched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from martetl.loads.changes import ChangeSet
+from martetl.loads.target import Target
+
+SPOT_CHECKS = 5
+
+
+@dataclass(frozen=True)
+class Slices:
+    target: Target
+    column: str
+    inputs: Sequence[tuple[Target, str]]
+    """Each changed input, and its column that names the slice."""
+
+    @property
+    def _name(self) -> str:
+        return self.target.dialect.quote(self.column)
+
+    def _changed(self) -> str:
+        """The values, NULL among them. A row that moves between slices changes both."""
+        spell, parts = self.target.dialect, []
+        for source, name in self.inputs:
+            for column, where in ((name, ""), (source.old(name), " WHERE etl_change = 'U'")):
+                value = spell.cast(spell.quote(column), source.stored[name], self.target.stored[self.column])
+                parts.append(f"SELECT {value} AS {self._name} FROM {spell.table(source.changes)}{where}")
+        return " UNION ".join(parts)
+
+    def collect(self) -> str:
+        query = f"SELECT {self._name}, 0 FROM ({self._changed()}) v"
+        return self.target.dialect.insert(self.target.cover, [self.column, "etl_spot"], query)
+
+    def add_spot_checks(self, rows: int) -> str:
+        """A few untouched slices are recomputed too: a difference there shows that the assertion is false."""
+        spell, cover = self.target.dialect, self.target.dialect.table(self.target.cover)
+        sample = spell.sample(self.target.relation, self.column, min(100, 2_000_000 / max(rows, 1)), SPOT_CHECKS)
+        untouched = (
+            f"p.{self._name} IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {cover} v WHERE v.{self._name} = p.{self._name})"
+        )
+        query = f"SELECT DISTINCT p.{self._name}, 1 FROM ({sample}) p WHERE {untouched}"
+        return spell.insert(self.target.cover, [self.column, "etl_spot"], query)
+
+    def null_slice(self, select: str) -> str:
+        return f"SELECT q.* FROM (\n{select}\n) q WHERE q.{self._name} IS NULL"
+
+    def surprises(self, changes: ChangeSet) -> str:
+        """A query for the changes that lie outside the touched slices."""
+        spell = self.target.dialect
+        touched = f"SELECT 1 FROM {spell.table(self.target.cover)} v WHERE v.etl_spot = 0"
+        outside = [
+            f"SELECT 1 AS found FROM {spell.table(self.target.changes)} c WHERE c.etl_pass = {changes.number}{only}"
+            f" AND {'c.' + name + ' IS NOT NULL AND ' if changes.cover.with_null else ''}"
+            f"NOT EXISTS ({touched} AND v.{self._name} = c.{name})"
+            for name, only in ((self._name, ""), (spell.quote(self.target.old(self.column)), " AND c.etl_change = 'U'"))
+        ]
+        return f"SELECT found FROM ({' UNION ALL '.join(outside)}) o"

@@ -1,0 +1,95 @@
+"""A table to be loaded, with all that its statements need to know."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from martetl.db.dialect import Dialect
+from martetl.db.types import Column, Kind, Relation, fitted
+from martetl.loads.extract import DELETED_COLUMN, FILE_COLUMN, SOURCE_COLUMN
+from martetl.project.model import Table
+
+
+def live_rows(dialect: Dialect, name: str, table: Table, *, tagged: bool, flagged: bool) -> str:
+    """A condition on alias t: the row is this transfer's, and is not flagged as deleted."""
+    conditions = [f"t.{DELETED_COLUMN} IS NULL"] * flagged
+    if tagged:  # rows from before the table was shared belong to the transfer that has its name
+        untagged = "" if table.into else f" OR t.{SOURCE_COLUMN} IS NULL"
+        conditions.append(f"(t.{SOURCE_COLUMN} = {dialect.literal(name)}{untagged})")
+    return " AND ".join(conditions) or "1 = 1"
+
+
+@dataclass(frozen=True)
+class Target:
+    """In statements, the table has the alias t, its stage table s, and its change table c."""
+
+    dialect: Dialect
+    name: str
+    settings: Table
+    relation: Relation
+    stage: Relation
+    changes: Relation
+    cover: Relation
+    columns: tuple[tuple[Column, Column], ...]
+    """Each loaded column, as it is staged and as the table has it."""
+    key: tuple[str, ...]
+    tracked: tuple[str, ...] = ()
+    """The columns whose old and new values the change table keeps."""
+    as_bag: bool = False
+    """The table's rows cannot yet be matched by the key, so whole rows are compared in this run."""
+    has_flag: bool = False
+    """The table has `etl_deleted_at`, perhaps from an earlier setting."""
+
+    @cached_property
+    def stored(self) -> dict[str, Column]:
+        return {stored.name: stored for _, stored in self.columns}
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        """Each staged value, in the table's type."""
+        spell = self.dialect
+        return {
+            stored.name: spell.cast(f"s.{spell.quote(staged.name)}", staged, stored) for staged, stored in self.columns
+        }
+
+    @property
+    def by_key(self) -> bool:
+        return bool(self.key) and not self.as_bag
+
+    @property
+    def from_files(self) -> bool:
+        return FILE_COLUMN in self.stored and bool(self.settings.source or self.settings.fed_by)
+
+    @property
+    def flags(self) -> bool:
+        return self.settings.deletes == "flag"
+
+    @property
+    def flag_column(self) -> list[str]:
+        return [DELETED_COLUMN] * self.has_flag
+
+    def _rows(self, *, flagged: bool) -> str:
+        tagged = SOURCE_COLUMN in self.stored and bool(self.settings.source or self.settings.fed_by)
+        return live_rows(self.dialect, self.name, self.settings, tagged=tagged, flagged=flagged)
+
+    @property
+    def live(self) -> str:
+        return self._rows(flagged=self.flags)
+
+    @property
+    def own_rows(self) -> str:
+        return self._rows(flagged=False)
+
+    @property
+    def shown(self) -> list[str]:
+        """The table's columns that the change table has under their own names."""
+        return list(dict.fromkeys([*self.key, *self.tracked]))
+
+    def old(self, name: str) -> str:
+        return fitted(f"old_{name}", self.dialect.name_limit)
+
+    @property
+    def change_types(self) -> dict[str, str]:
+        types = {name: self.stored[name].native for name in self.shown}
+        types |= {self.old(name): self.stored[name].native for name in self.tracked}
+        own = (Column("etl_change", size=1), Column("etl_pass", Kind.INTEGER), Column("etl_row", size=100))
+        return types | {column.name: self.dialect.type_of(column) for column in own}

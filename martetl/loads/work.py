@@ -1,0 +1,66 @@
+"""The names of the tables that belong to a mart table, and the work tables among them."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from martetl.db.backend import Backend, Session
+from martetl.db.types import Column, Placement, Relation, TableInfo, fitted
+from martetl.project.model import Table
+
+MANY_ROWS = 50_000
+"""From here on, the ways that suit large tables repay their fixed cost."""
+
+PREFIXES = {"chg": "chg_", "stg": "stg_", "cover": "etl_cov_", "raw": "etl_raw_"}
+PREFIXES |= {"keys": "etl_key_", "sums": "etl_sum_", "old": "etl_old_"}
+
+
+def placement(table: Table) -> Placement | None:
+    return Placement(table.distribute_by) if table.distribute_by or table.reference else None
+
+
+class WorkTables:
+    """`look` reads the catalogue for many tables at once; the next `reset` of each goes by what it saw."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._found: dict[Relation, TableInfo | None] = {}
+
+    def fit(self, name: str) -> str:
+        return fitted(name, self.backend.dialect.name_limit)
+
+    def published(self, name: str) -> Relation:
+        return Relation(self.backend.schema, self.fit(name))
+
+    def of(self, kind: str, name: str) -> Relation:
+        """`kind` is a key of `PREFIXES`."""
+        return Relation(self.backend.stage_schema, self.fit(PREFIXES[kind] + name))
+
+    def look(self, session: Session, relations: Collection[Relation]) -> dict[Relation, TableInfo]:
+        found = session.tables(relations)
+        self._found |= {relation: found.get(relation) for relation in relations}
+        return found
+
+    def clear(self, session: Session, names: Collection[str], *, keep: Collection[Relation] = ()) -> None:
+        """Empty the work tables of these tables, so that no hook meets the rows of an earlier run."""
+        relations = [self.of(kind, name) for kind in PREFIXES for name in names]
+        found = self.look(session, relations)
+        for relation in relations:
+            if relation in found and relation not in keep:
+                self.reset(session, relation, {c.name: c.native for c in found[relation].columns})
+
+    def types(self, columns: Iterable[Column], indexed: Collection[str] = ()) -> dict[str, str]:
+        return {c.name: self.backend.dialect.type_of(c, indexed=c.name in indexed) for c in columns}
+
+    def reset(
+        self,
+        session: Session,
+        relation: Relation,
+        types: Mapping[str, str],
+        *,
+        disposable: bool = False,
+        place: Placement | None = None,
+    ) -> None:
+        """Leave `relation` empty, with these columns."""
+        found = self._found.pop(relation) if relation in self._found else session.table(relation)
+        session.reset_work_table(relation, types, found, disposable=disposable)
+        if place:
+            session.place(relation, place if place.column in types else Placement(None))

@@ -1,0 +1,171 @@
+"""A run from its first record to its last status, tried again after a lost connection or a deadlock."""
+
+import getpass
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from itertools import count
+
+from martetl import __version__
+from martetl.db.backend import Backend, Session
+from martetl.db.connect import open_mart
+from martetl.errors import (
+    CancelledError,
+    ConfigError,
+    DatabaseError,
+    EscapedCommitError,
+    MartetlError,
+    OutcomeUnknownError,
+    PostEtlError,
+    TransientError,
+)
+from martetl.ledger import log
+from martetl.ledger.records import RunRecord
+from martetl.ledger.tables import Ledger
+from martetl.ledger.writer import LogWriter
+from martetl.project.model import Mart
+from martetl.project.project import Project
+from martetl.project.sqlfiles import digest
+from martetl.run.context import Context
+from martetl.run.control import Control
+from martetl.run.events import Journal, Listener
+from martetl.run.lock import take_lock
+from martetl.run.options import Options, Result
+from martetl.run.runner import Runner
+
+
+def execute(project: Project, options: Options, listeners: Sequence[Listener]) -> Result:
+    """Each attempt is a run of its own in the log, and resumes the one before it."""
+    control, resumes = Control(), None
+    with control.on_signals(), open_mart(project.mart, project.root) as (backend, mart):
+        for tried in count():
+            try:
+                return _attempt(project, options, backend, mart, control, listeners, resumes)
+            except MartetlError as error:
+                cause = error.__cause__ if isinstance(error, PostEtlError) else error
+                if not isinstance(cause, TransientError) or tried >= mart.retries:
+                    raise
+                resumes = error.run_id or resumes
+                time.sleep(min(0.25 * 4**tried, 10))
+                control.check()
+    raise AssertionError
+
+
+def _attempt(
+    project: Project,
+    options: Options,
+    backend: Backend,
+    mart: Mart,
+    control: Control,
+    listeners: Sequence[Listener],
+    resumes: int | None,
+) -> Result:
+    ledger, session, context = Ledger(backend), backend.connect("publish"), None
+    try:
+        take_lock(ledger, session)
+        ledger.ensure(session)
+        last = _last_run(ledger, session)
+        published: datetime | None = session.value(f"SELECT max(published_at) FROM {ledger.table('etl_publication')}")
+        wanted = last and (options.resume or last.run_id == resumes) and not options.rehearsal
+        failed = (
+            last if wanted and last and last.run_mode == "run" and not last.status.startswith("SUCCEEDED") else None
+        )
+        if options.initial is False and not published:
+            raise ConfigError("no run has published yet, so there is nothing to add to. Run without --incremental.")
+        if options.initial is None:
+            options = replace(options, initial=failed.load_type == "INITIAL" if failed else not published)
+        journal = Journal(_new_run(project, options, session, last), list(listeners))
+        context = Context(project, options, mart, backend, session, journal, control)
+        with _logged(context) as writer, control.cancelling(context.interrupt):
+            if options.resume and not failed:
+                journal.record("setup", "resume", "SKIPPED", "the last run did not fail, so this is an ordinary one")
+            return Runner(context, failed, published, writer.flush).run()
+    finally:
+        with suppress(DatabaseError):
+            (context.session if context else session).close()
+
+
+def _last_run(ledger: Ledger, session: Session) -> RunRecord | None:
+    """With the lock held, a run that still says RUNNING has lost its process."""
+    for run in log.runs(ledger, session):
+        if run.status == "RUNNING":
+            steps = log.settle(ledger, session, run)
+            log.write(ledger, session, [run], steps)
+        return run
+    return None
+
+
+def _new_run(project: Project, options: Options, session: Session, last: RunRecord | None) -> RunRecord:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = None
+    return RunRecord(
+        run_id=last.run_id + 1 if last else 1,
+        load_type="INITIAL" if options.initial else "INCREMENTAL",
+        status="RUNNING",
+        started_at=session.now(),
+        run_mode=options.mode,
+        run_by=user,
+        run_from=socket.gethostname(),
+        martetl_version=__version__,
+        config_hash=project.config_digest,
+        sql_hash=digest([(file.path, file.text) for file in project.files]),
+    )
+
+
+@contextmanager
+def _logged(context: Context) -> Iterator[LogWriter]:
+    journal, run, control = context.journal, context.journal.run, context.control
+    writer = LogWriter(
+        context.ledger,
+        run.run_id,
+        lambda: control.cancel(CancelledError("the run was cancelled by `martetl stop`", signal=15)),
+    )
+    journal.listeners.insert(0, writer.put)
+    try:
+        journal.emit(run)
+        writer.flush()
+        yield writer
+    except BaseException as raised:
+        error = _concluded(
+            journal, control.cancelled if control.cancelled and not isinstance(raised, OutcomeUnknownError) else raised
+        )
+        with suppress(MartetlError):  # the next run settles what could not be written
+            writer.close()
+        if error is raised:
+            raise
+        raise error from raised
+    ignored = any(step.status == "IGNORED" for step in journal.steps)
+    run.status, run.finished_at = "SUCCEEDED_WITH_ERRORS" if ignored else "SUCCEEDED", journal.now()
+    journal.emit(run)
+    try:
+        writer.close()
+    except MartetlError as error:
+        raise PostEtlError(f"the run is complete, but its log could not be finished: {error}") from None
+
+
+def _concluded(journal: Journal, error: BaseException) -> BaseException:
+    """Log how the run ended, and return the error for the caller."""
+    run = journal.run
+    if not any(step.status == "FAILED" for step in journal.steps):
+        journal.fail(journal.start("post_etl" if run.published_at else "publish", "run"), error)
+        if isinstance(error, MartetlError) and error.step == "run":
+            error.step = None
+    run.message = str(error) if isinstance(error, MartetlError) else repr(error)
+    if isinstance(error, EscapedCommitError):
+        run.message += "\nWhat the run had written before that step was NOT rolled back."
+    cancelled = isinstance(error, CancelledError | KeyboardInterrupt)
+    if not isinstance(error, OutcomeUnknownError):  # that one stays RUNNING, until the publication row settles it
+        run.status = "POST_ETL_FAILED" if run.published_at else "CANCELLED" if cancelled else "FAILED"
+        run.finished_at = journal.now()
+    journal.emit(run)
+    if run.published_at and isinstance(error, MartetlError) and not cancelled:
+        wrapped = PostEtlError(error.message, code=error.code, detail=error.detail)
+        wrapped.step, error = error.step, wrapped
+    if isinstance(error, MartetlError):
+        error.run_id = run.run_id
+    return error

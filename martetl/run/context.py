@@ -1,0 +1,100 @@
+"""What the parts of one run share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+
+from martetl.db.backend import Backend, Routine, Session
+from martetl.errors import CancelledError, DatabaseError, LockTimeoutError
+from martetl.ledger.records import StepRecord
+from martetl.ledger.tables import Ledger
+from martetl.loads.work import WorkTables
+from martetl.project.model import Mart
+from martetl.project.project import Project
+from martetl.project.settings import Fallible
+from martetl.run.control import Control, time_limit
+from martetl.run.events import Journal
+from martetl.run.options import Options
+
+
+@dataclass
+class Context:
+    project: Project
+    options: Options
+    mart: Mart
+    """`project.mart`, with the URL of the embedded server if that is used."""
+    backend: Backend
+    session: Session
+    """Holds the lock, and publishes."""
+    journal: Journal
+    control: Control
+    routines: dict[str, Routine] = field(default_factory=dict)
+    user_steps: int = 0
+    """How many of the user's steps have run."""
+    deferred_keys: set[str] = field(default_factory=set)
+    """Foreign keys that martetl has deferred until their tables are loaded."""
+
+    rekeyed: dict[str, str] = field(default_factory=dict)
+    """Tables that turned out to need a full read, and why."""
+    after_commit: list[Callable[[], None]] = field(default_factory=list)
+    """Called, in order, once both transactions have committed."""
+    in_transaction: bool = False
+    first_step_of_transaction: int = 0
+
+    def __post_init__(self) -> None:
+        self.ledger = Ledger(self.backend)
+        self.work = WorkTables(self.backend)
+
+    @property
+    def run_id(self) -> int:
+        return self.journal.run.run_id
+
+    def interrupt(self) -> None:
+        self.session.interrupted = True
+        self.session.cancel()
+
+    @contextmanager
+    def transaction(self, *, guarded: bool = False, end: Callable[[], None] | None = None) -> Iterator[None]:
+        """A transaction that `end`, by default a commit, concludes. Within another, it is part of that one."""
+        if self.in_transaction:
+            with self.session.savepoint():
+                yield
+            return
+        with self.journal.together() if guarded or self.backend.transactional_ddl else nullcontext():
+            self.session.begin(guarded=guarded)
+            self.in_transaction, self.first_step_of_transaction = True, len(self.journal.steps)
+            try:
+                yield
+                (end or self.session.commit)()
+            except BaseException:
+                with suppress(DatabaseError, CancelledError):  # a failed rollback must not hide the first error
+                    self.session.rollback()
+                raise
+            finally:
+                self.in_transaction = False
+
+    @contextmanager
+    def step(
+        self, phase: str, name: str, policy: Fallible | None = None, hook: str | None = None
+    ) -> Iterator[StepRecord]:
+        """A logged step on the publishing session, within its time limit. If it is ignored, its writes are undone."""
+        self.control.check()
+        undoable = self.session.savepoint() if policy and policy.on_error == "ignore" else nullcontext()
+        limit = (policy and policy.timeout) or self.mart.step_timeout
+        with self.journal.step(phase, name, hook, policy) as step, self.naming_blockers(), undoable:
+            with time_limit(limit, self.session.cancel):
+                yield step
+
+    @contextmanager
+    def naming_blockers(self) -> Iterator[None]:
+        try:
+            yield
+        except LockTimeoutError as error:
+            with suppress(DatabaseError):
+                other = self.backend.connect("work")
+                try:
+                    if " holds " not in error.message and (found := other.blockers(error.detail)):
+                        error.message += f": {'; '.join(found)}"
+                finally:
+                    other.close()
+            raise

@@ -1,0 +1,232 @@
+"""Makes one table right: from staged rows, or from a SELECT in full or by slices."""
+
+from collections.abc import Callable
+from functools import partial
+
+from martetl.db.backend import Span
+from martetl.errors import DatabaseError, LoadError, TransientError
+from martetl.ledger.records import StepRecord
+from martetl.loads import checks
+from martetl.loads.changes import ChangeSet, Counts
+from martetl.loads.extract import EVERYTHING, NOTHING, Cover
+from martetl.loads.slices import Slices
+from martetl.loads.work import MANY_ROWS
+from martetl.run.foreign_keys import ForeignKeys
+from martetl.run.layout import Layout
+from martetl.run.stamps import Stamps
+
+_FEW_ROWS = 200  # below this, the planner needs no statistics
+
+
+class TableLoad:
+    """Lasts for the run, since a SELECT's table is loaded again when a later step writes its inputs."""
+
+    def __init__(self, layout: Layout, stamps: Stamps, foreign_keys: ForeignKeys) -> None:
+        self.layout, self.stamps, self.foreign_keys = layout, stamps, foreign_keys
+        self.context, self.target = layout.context, layout.target
+        self.passes = 0
+        self.saved_old_rows = False
+        self.postponed: Callable[[], None] | None = None
+        self._changes_as_view = ""
+
+    def _execute(self, statement: str) -> int:
+        return self.context.session.execute(statement)
+
+    def _table(self, which: str) -> str:
+        return self.target.dialect.table(getattr(self.target, which))
+
+    def staged(self, step: StepRecord, cover: Cover, rows: int, *, unique: bool) -> Counts:
+        """`unique`: the source guarantees the key, and nothing has touched the rows since."""
+        self.passes += 1
+        step.rows_read = rows
+        if not rows and cover.kind == "nothing" and not self.layout.newborn:
+            return Counts()
+        rows -= self._validate(step, unique=unique or self._keys_tell())
+        if self.layout.newborn and self._adopt(None) is not None:
+            return self._born(rows)
+        return self._apply(step, self._compare(cover, rows), rows)
+
+    def select(self, step: StepRecord, select: str, slices: Slices | None) -> Counts:
+        self.passes += 1
+        self.restore_changes()
+        if self.layout.newborn and self._keys_tell() and (rows := self._adopt(select)) is not None:
+            step.rows_read = rows
+            return self._born(rows)
+        if slices:
+            changes, rows = self._compare_slices(step, select, slices)
+            if not self.context.session.exists(slices.surprises(changes)):
+                return self._apply(step, changes, rows)
+            self._execute(changes.forget())
+            step.note(
+                f"refresh_by.{slices.column} is not true of this SELECT: rows outside the changed slices differ, so all were compared"
+            )
+        rows = self._fill(step, [f"SELECT * FROM (\n{select}\n) q"])
+        return self._apply(step, self._compare(EVERYTHING, rows), rows)
+
+    def restore_changes(self) -> None:
+        """Make the change table a table again, if a load of nothing but new rows left it a view."""
+        if self._changes_as_view:
+            self.context.work.reset(self.context.session, self.target.changes, self.target.change_types)
+            self._execute(
+                self.target.dialect.insert(self.target.changes, self.target.change_types, self._changes_as_view)
+            )
+            self._changes_as_view = ""
+
+    def _mirror_changes(self, query: str) -> None:
+        self.context.session.mirror(self.target.changes, query)
+        self._changes_as_view = query
+
+    def _fill(self, step: StepRecord, queries: list[str]) -> int:
+        spell, names = self.target.dialect, list(self.target.stored)
+        if self.passes > 1 or step.rows_read is not None:
+            self._execute(f"DELETE FROM {self._table('stage')}")
+        rows = sum(
+            self._execute(spell.insert(self.target.stage, names, f"SELECT {spell.names(names)} FROM ({query}) r"))
+            for query in queries
+        )
+        step.rows_read = rows
+        if rows > _FEW_ROWS:
+            self.context.session.analyze(self.target.stage, self.target.shown)
+        return rows - self._validate(step, unique=False)
+
+    def _compare_slices(self, step: StepRecord, select: str, slices: Slices) -> tuple[ChangeSet, int]:
+        session, target = self.context.session, self.target
+        if self.passes > 1:
+            self._execute(f"DELETE FROM {self._table('cover')}")
+        count = self._execute(slices.collect())
+        with_null = bool(
+            self._execute(f"DELETE FROM {self._table('cover')} WHERE {target.dialect.quote(slices.column)} IS NULL")
+        )
+        self._execute(slices.add_spot_checks(self.layout.state.rows))
+        session.analyze(target.cover)
+        step.add_detail(f"{count:,} slices of {slices.column}")
+        rows = self._fill(
+            step, [session.slices(select, slices.column, target.cover), *[slices.null_slice(select)] * with_null]
+        )
+        return self._compare(Cover("values", (slices.column,), with_null=with_null), rows), rows
+
+    def _keys_tell(self) -> bool:
+        """Whether building a new table's key is test enough of its rows."""
+        return self.layout.newborn and not (
+            self.target.key and (self.target.from_files or self.target.settings.latest_by)
+        )
+
+    def _validate(self, step: StepRecord, *, unique: bool) -> int:
+        """Test the staged rows, and return how many lost to a later row with the same key."""
+        session, target = self.context.session, self.target
+        for staged, stored in target.columns:
+            checks.require_fit(session, target.stage, staged, stored)
+        if not target.key or unique:
+            return 0
+        require_key = partial(checks.require_key, session, target.stage, target.key, from_files=target.from_files)
+        try:
+            require_key()
+        except LoadError:
+            if not (target.from_files or target.settings.latest_by):
+                raise
+            step.rows_skipped = self._execute(checks.drop_losers(target))
+            require_key()
+        return step.rows_skipped or 0
+
+    def _adopt(self, select: str | None) -> int | None:
+        """Replace the new, empty table by its stage table or the SELECT's result, unless a hook has touched either."""
+        session, target = self.context.session, self.target
+        relations = [target.relation, target.stage, target.changes]
+        found = session.tables(relations[:2])
+        shapes = [[(column.name, column.native) for column in found[relation].columns] for relation in relations[:2]]
+        plain = target.settings.action == "merge" and shapes[0] == shapes[1]
+        if (
+            not plain
+            or len(session.pristine(relations)) < 3
+            or session.exists(f"SELECT 1 FROM {self._table('relation')}")
+        ):
+            return None
+        spell = target.dialect
+        if select:
+            values = ", ".join(
+                f"CAST({spell.quote(name)} AS {native}) AS {spell.quote(name)}" for name, native in shapes[0]
+            )
+            rows = session.adopt(target.relation, f"SELECT {values} FROM (\n{select}\n) q") or 0
+        else:
+            rows = session.adopt(target.relation, target.stage) or 0
+            session.mirror(target.stage, f"SELECT {spell.names(target.stored)} FROM {self._table('relation')}")
+        self._mirror_changes(ChangeSet(target, NOTHING).all_new(published=True))
+        return rows
+
+    def _born(self, rows: int) -> Counts:
+        session, target = self.context.session, self.target
+        try:
+            with session.savepoint():
+                self.layout.add_keys()
+        except DatabaseError as error:
+            if target.key and not isinstance(error, TransientError):
+                checks.require_key(session, target.relation, target.key)
+            raise
+        session.watch([target.relation])
+        session.analyze(target.relation)
+        self.stamps.wrote(target, Span(None, session.stamps([target.relation])[target.relation]))
+        return Counts(inserted=rows)
+
+    def _compare(self, cover: Cover, rows: int) -> ChangeSet:
+        session, target = self.context.session, self.target
+        is_empty = not self.layout.state.rows and not session.exists(f"SELECT 1 FROM {self._table('relation')}")
+        changes = ChangeSet(target, NOTHING if is_empty else cover, self.passes, all_rows_new=is_empty)
+        if changes.inserts_all and rows >= MANY_ROWS and self.layout.staged and session.pristine([target.changes]):
+            self._mirror_changes(changes.all_new())
+        elif sum(map(self._execute, changes.compare())) > _FEW_ROWS:
+            session.analyze(target.changes)
+        return changes
+
+    def _apply(self, step: StepRecord, changes: ChangeSet, rows: int) -> Counts:
+        context, session, target = self.context, self.context.session, self.target
+        found = {"I": rows} if changes.inserts_all else dict(map(tuple, session.query(changes.counts())))
+        counts = Counts(*(int(found.get(change, 0)) for change in "IUD"))
+        if counts.deleted and not context.options.force and context.options.mode != "verify":
+            checks.limit_deletes(session, target, counts, first_load=not self.layout.state.run_id and self.passes == 1)
+        if any(counts):
+            self._write(step, changes, counts, rows)
+        if target.as_bag and target.key:
+            checks.require_key(session, target.relation, target.key)
+        if self.layout.newborn:
+            self._born(rows)
+        elif sum(counts) > max(_FEW_ROWS, self.layout.state.rows // 5):
+            session.analyze(target.relation)
+        return counts
+
+    def _write(self, step: StepRecord, changes: ChangeSet, counts: Counts, rows: int) -> None:
+        context, session, target = self.context, self.context.session, self.target
+        if context.options.mode == "verify" and not self.saved_old_rows and self.layout.state.run_id:
+            old = context.work.of("old", target.name)
+            names = [*target.stored, *target.flag_column]
+            self._execute(
+                target.dialect.insert(
+                    old,
+                    names,
+                    f"SELECT {target.dialect.names(names)} FROM {self._table('relation')} t WHERE {target.own_rows}",
+                )
+            )
+            self.saved_old_rows = True
+        if counts.updated and target.settings.count_updates:
+            names, query = changes.updates_by_column()
+            sums = session.query(query)[0] if names else ()
+            step.statistics["updated columns"] = {name: int(n) for name, n in zip(names, sums, strict=True) if n}
+        delete = [changes.delete(context.journal.now())] * bool(counts.deleted)
+        writes = [changes.insert(every_row=counts.inserted == rows)] * bool(counts.inserted)
+        writes[:0] = [changes.update()] * bool(counts.updated)
+        if (
+            (delete or counts.updated)
+            and not target.flags
+            and not self.foreign_keys.make_way(target.relation)
+            and delete
+        ):
+            self.postponed, delete = partial(self._run, delete), []
+        # Deleting first frees unique values. A table that points at itself needs its new parents first, and old ones last.
+        self._run(
+            [*reversed(writes), *delete] if self.foreign_keys.points_at_itself(target.relation) else [*delete, *writes]
+        )
+
+    def _run(self, statements: list[str]) -> None:
+        with self.context.session.writing(self.target.relation) as span:
+            for statement in statements:
+                self._execute(statement)
+        self.stamps.wrote(self.target, span)

@@ -1,0 +1,225 @@
+"""What a run will do: a pure function of the project, the options and what the ledger remembers."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from martetl.errors import ConfigError, did_you_mean
+from martetl.ledger.state import TableState
+from martetl.loads.mapping import ColumnMap
+from martetl.project import sqltext
+from martetl.project.model import Script, Table
+from martetl.project.project import Project
+from martetl.project.sqlfiles import PHASES, SqlFile, digest
+from martetl.run.options import Options
+from martetl.run.order import ordered
+from martetl.sources.readers import is_database
+
+_NO_EFFECT_ON_ROWS = {"checks", "indexes", "copy_indexes", "history", "after", "enabled", "batch_size", "count_updates"}
+_NO_EFFECT_ON_ROWS |= {"on_error", "error_mask", "timeout", "max_delete_percent", "max_rejects", "max_files"}
+_NO_EFFECT_ON_ROWS |= {"distribute_by", "reference", "before_sql", "after_sql", "on_no_file", "on_no_rows", "lookback"}
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    name: str
+    settings: Table
+    file: SqlFile | None
+    """The SELECT, or None for a transfer."""
+    state: TableState
+    signature: str
+    full: str | None
+    """Why all of it must be read or computed, if it must."""
+    accumulates: str | None
+    """Why it may hold other rows than a first load would, if it may."""
+    shared: bool
+    from_database: bool
+
+    @property
+    def target(self) -> str:
+        return self.settings.into or self.name
+
+    @property
+    def phase(self) -> str:
+        return self.file.folder if self.file else "reporting"
+
+    @property
+    def mapping(self) -> ColumnMap:
+        settings = self.settings
+        reads_itself = self.from_database and not settings.fed_by
+        types = settings.columns if self.from_database or settings.fed_by else None
+        return ColumnMap(self.name, settings, None if reads_itself else settings.where, types, self.shared)
+
+
+class Step(NamedTuple):
+    kind: Literal["table", "script", "task"]
+    name: str
+    phase: str
+    file: SqlFile | None = None
+
+    @property
+    def label(self) -> str:
+        """Unique within a phase, even when a script has a table's name."""
+        return self.name if self.kind == "table" else f"{self.name} ({self.kind})"
+
+
+@dataclass(frozen=True)
+class Plan:
+    project: Project
+    initial: bool
+    tables: dict[str, TablePlan]
+    """The tables that this run brings up to date."""
+    steps: tuple[Step, ...]
+
+    @property
+    def load_type(self) -> str:
+        return "INITIAL" if self.initial else "INCREMENTAL"
+
+    @property
+    def transfers(self) -> dict[str, TablePlan]:
+        return {name: table for name, table in self.tables.items() if not table.file}
+
+    def in_order(
+        self,
+        phase: str,
+        reads: Mapping[str, Collection[str]] | None = None,
+        parents: Mapping[str, Collection[str]] | None = None,
+    ) -> list[Step]:
+        """`reads` are the tables that each SELECT is known to read, and `parents` those its foreign keys point at."""
+        steps = {step.label: step for step in self.steps if step.phase == phase}
+        loaders: dict[str, list[str]] = {}
+        for label, step in steps.items():
+            for name in {step.name, self.tables[step.name].target} if step.kind == "table" else [step.name]:
+                loaders.setdefault(name, []).append(label)
+        needs, prefers = {}, {}
+        for label, step in steps.items():
+            named = (
+                set(reads[step.name])
+                if reads and step.kind == "table" and step.name in reads
+                else mentions(self.project, step)
+            )
+            after = _settings(self.project, step).after
+            hard, soft = (named, (parents or {}).get(step.name, ())) if step.kind == "table" else (set(), named)
+            needs[label] = [other for name in (*hard, *after) for other in loaders.get(name, ())]
+            prefers[label] = [other for name in soft for other in loaders.get(name, ()) if steps[other].kind == "table"]
+            needs[label] = [
+                other for other in needs[label] if steps[other].name in after or steps[other].kind == "table"
+            ]
+        return [steps[label] for label in ordered(list(steps), needs, prefers)]
+
+
+def _settings(project: Project, step: Step) -> Table | Script:
+    if step.kind == "task":
+        task = project.tasks[step.name]
+        return Script(after=task.after, enabled=task.enabled)
+    return project.table(step.name) if step.kind == "table" else project.scripts.get(step.name, Script())
+
+
+def mentions(project: Project, step: Step) -> set[str]:
+    """The tables that a file names, as far as its text shows. A stage or change table stands for its own table."""
+    own = (project.mart.schema or "mart", project.mart.stage_schema or "stage")
+    names = sqltext.relations(step.file.text, project.dialect) if step.file else ()
+    local = (name[-1] for name in names if len(name) == 1 or name[-2] in own)
+    return {name.removeprefix("stg_").removeprefix("chg_") for name in local}
+
+
+def all_steps(project: Project) -> list[Step]:
+    """Transfers in the config's order, then files by name, then tasks."""
+    steps = [Step("table", name, "reporting") for name in project.transfers]
+    steps += (Step("table" if f.select else "script", f.name, f.folder, f) for f in project.files if f.folder in PHASES)
+    steps += (Step("task", name, task.phase) for name, task in project.tasks.items() if task.phase)
+    disabled = {name for name, table in project.tables.items() if not table.enabled}
+    return [
+        s
+        for s in steps
+        if _settings(project, s).enabled and not (s.kind == "table" and project.table(s.name).fed_by in disabled)
+    ]
+
+
+def make_plan(
+    project: Project,
+    options: Options,
+    states: Mapping[str, TableState],
+    *,
+    hook_code: str,
+    stamps: Mapping[str, str | None],
+) -> Plan:
+    """`states` are those of the tables that exist, and `stamps` their stamps now."""
+    steps = all_steps(project)
+    steps = _selected(project, steps, options.select) if options.select else steps
+    initial = bool(options.initial)
+    loaders = Counter(table.into or name for name, table in project.transfers.items())
+    tables = {}
+    for step in steps:
+        if step.kind != "table":
+            continue
+        settings, state = project.table(step.name), states.get(step.name, TableState())
+        reader = project.table(settings.fed_by) if settings.fed_by else settings
+        from_database = bool(reader.source) and is_database(project.sources[reader.source or ""])
+        shared = bool(settings.into) or loaders[step.name] > 1
+        signature = digest(step.file and step.file.select, _shape(settings), settings.fed_by and _shape(reader), shared)
+        accumulates = _accumulates(
+            settings, reader, from_files=bool(reader.source and project.sources[reader.source].path)
+        )
+        stamp, by_hook = stamps.get(step.name), not step.file and state.hook_code != hook_code
+        reasons = {
+            "it is new": not state.run_id,
+            "verify compares everything": options.mode == "verify",
+            "this is an initial load": initial,
+            f"its {'SQL or ' if step.file else ''}settings changed": state.signature != signature,
+            "the before_reporting hook changed": by_hook,
+            "it was written outside a run": not accumulates and bool(stamp and state.stamp) and stamp != state.stamp,
+            state.always_full or "": bool(state.always_full),
+        }
+        full = next((reason for reason, holds in reasons.items() if holds), None)
+        tables[step.name] = TablePlan(
+            step.name, settings, step.file, state, signature, full, accumulates, shared, from_database
+        )
+    return Plan(project, initial, tables, tuple(steps))
+
+
+def _shape(settings: Table) -> list[tuple[str, object]]:
+    return sorted((key, value) for key, value in msgspec.to_builtins(settings).items() if key not in _NO_EFFECT_ON_ROWS)
+
+
+def _accumulates(settings: Table, reader: Table, *, from_files: bool) -> str | None:
+    partial = reader.max_rows is not None or reader.watermark_start is not None or reader.watermark_query
+    reasons = {
+        "it is only staged": not settings.publish,
+        "your own statement loads it": settings.statement,
+        "it is fed by files": from_files,
+        "it keeps deleted rows": settings.deletes != "apply",
+        "its action is not merge": settings.action != "merge",
+        "it reads only part of its source": partial,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _selected(project: Project, steps: list[Step], names: Collection[str]) -> list[Step]:
+    """The named steps and all that depend on them. Tables that share one read go together, and tasks always run."""
+    known = {step.name for step in steps} | {project.table(step.name).into or step.name for step in steps}
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"--select: there is no enabled table, script or task {name}.{did_you_mean(name, known)}")
+    views = {name: file for file in project.folder("schema") for name in sqltext.created(file.text, project.dialect)}
+    inputs = {}
+    for step in steps:
+        table = project.table(step.name)
+        inputs[step] = mentions(project, step) | {table.fed_by or "", table.follows.table if table.follows else ""}
+        inputs[step] |= {
+            name for view in inputs[step] & views.keys() for name in mentions(project, step._replace(file=views[view]))
+        }
+    chosen, touched = set[Step](), set(names)
+    while new := [
+        step
+        for step in steps
+        if step not in chosen
+        and (step.name in touched or project.table(step.name).into in names or inputs[step] & touched)
+    ]:
+        chosen.update(new)
+        for table, name in ((project.table(step.name), step.name) for step in new):
+            touched |= {name, table.into or name, table.fed_by or name}
+    return [step for step in steps if step in chosen or step.kind == "task"]

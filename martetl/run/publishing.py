@@ -1,0 +1,280 @@
+"""Steps 4 to 9: the tables, scripts and tasks of each phase, and what closes a transaction."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from martetl.db.types import Relation
+from martetl.errors import LoadError, MartetlError
+from martetl.ledger import state
+from martetl.ledger.records import StepRecord
+from martetl.ledger.state import TableState
+from martetl.loads import checks
+from martetl.loads.changes import Counts
+from martetl.loads.history import record_versions
+from martetl.loads.slices import Slices
+from martetl.project import sqltext
+from martetl.project.model import Script
+from martetl.project.settings import Fallible
+from martetl.project.sqlfiles import digest
+from martetl.run.edits import Edit
+from martetl.run.foreign_keys import ForeignKeys
+from martetl.run.layout import Layout
+from martetl.run.loading import TableLoad
+from martetl.run.order import ordered
+from martetl.run.stamps import Stamps, lasting
+from martetl.run.structure import Structure
+from martetl.run.user_steps import UserSteps, hook_code, locate
+
+_WARN = Fallible(on_error="ignore", error_mask=("CHECK_FAILED",))
+
+
+class Publisher:
+    def __init__(self, structure: Structure, user: UserSteps) -> None:
+        self.structure, self.user = structure, user
+        self.context, self.plan, self.layouts = structure.context, structure.plan, structure.layouts
+        self.stamps = Stamps(self.context)
+        loading = [layout.relation for layout in self.layouts.values()]
+        self.foreign_keys = ForeignKeys(self.context, structure.foreign_keys, loading)
+        self.loads = {name: TableLoad(layout, self.stamps, self.foreign_keys) for name, layout in self.layouts.items()}
+        self.edits: Mapping[str, Edit] = {}
+        self.states: dict[str, TableState] = {}
+        """Of the tables that this run has brought up to date."""
+        self._changed: set[str] = set()
+        self._seen: dict[str, dict[str, str]] = {}
+        self._names: dict[Relation, list[str]] = {}
+        for name, layout in self.layouts.items():
+            self._names.setdefault(layout.relation, []).append(name)
+        self._reads = {name: self._named(one.shape.reads) for name, one in self.layouts.items() if one.shape}
+
+    def _named(self, relations: frozenset[Relation] | list[Relation]) -> list[str]:
+        return [name for relation in relations for name in self._names.get(relation, ())]
+
+    def open(self) -> None:
+        """The first thing in the publishing transaction."""
+        context, own = self.context, {}
+        for layout in self.layouts.values():
+            if layout.newborn:
+                layout.create()
+                self.user.hidden.add(layout.relation)
+            own[layout.relation] = [*own.get(layout.relation, ()), *layout.target.stored]
+        work = [context.work.of(kind, name) for kind in ("stg", "chg") for name in self.plan.tables]
+        history = [layout.history for layout in self.layouts.values() if layout.settings.history]
+        self.user.protect(context.session.tables([*own, *work, *history]), dict(own))
+
+    def phase(self, phase: str) -> None:
+        parents: dict[str, list[str]] = {}
+        for key in self.structure.foreign_keys:
+            for name in self._named([key.child]):
+                parents.setdefault(name, []).extend(self._named([key.parent]))
+        self._read_ahead()
+        for step in self.plan.in_order(phase, self._reads, parents):
+            if step.kind == "task":
+                self.user.task(step.name, phase)
+            elif step.kind == "script" and step.file:
+                if not (settings := self.context.project.scripts.get(step.name, Script())).autocommit:
+                    self.user.script(step.file, settings)
+            elif step.name in self.layouts:
+                (self._refresh if step.file else self._transfer)(self.layouts[step.name], phase)
+                self.foreign_keys.loaded(self.layouts[step.name].relation)
+            elif step.name in self.structure.staged:
+                self.states[step.name] = self._after_reading(step.name, self.plan.tables[step.name].state)
+
+    def _read_ahead(self) -> None:
+        """One round trip serves all the tables that turn out not to have changed."""
+        self.stamps.of({r for one in self.layouts.values() if one.shape for r in one.shape.reads})
+
+    @contextmanager
+    def _table_step(self, layout: Layout, phase: str) -> Iterator[StepRecord]:
+        name, settings, load = layout.plan.name, layout.settings, self.loads[layout.plan.name]
+        with self.context.step(phase, name, settings) as step:
+            if settings.before_sql:
+                self.user.sql(step, settings.before_sql, f"tables.{name}.before_sql")
+            yield step
+            if settings.after_sql:
+                self.user.sql(step, settings.after_sql, f"tables.{name}.after_sql")
+        if step.status == "IGNORED":
+            self.stamps.forget()
+        elif load.postponed:
+            self.foreign_keys.postpone(layout.relation, load.postponed)
+        load.postponed = None
+
+    def _count(self, step: StepRecord, counts: Counts) -> None:
+        step.rows_inserted, step.rows_updated, step.rows_deleted = counts
+
+    def _loaded(self, layout: Layout, counts: Counts) -> TableState:
+        name = layout.plan.name
+        before = self.states.get(name, layout.state)
+        self._changed |= {name} if any(counts) else set()
+        return replace(before, key=layout.key, rows=max(before.rows + counts.inserted - counts.deleted, 0))
+
+    def _transfer(self, layout: Layout, phase: str) -> None:
+        name, staged, counts = layout.plan.name, layout.staged, Counts()
+        assert staged is not None
+        edit = self.edits.get(name)
+        with self._table_step(layout, phase) as step:
+            if layout.settings.statement:
+                step.rows_read = staged.rows
+                self.user.sql(step, layout.settings.statement, f"tables.{name}.statement")
+            else:
+                touched = bool(edit or layout.settings.before_sql or layout.settings.python)
+                rows = (
+                    self.context.session.count(layout.target.stage) if touched or self.user.ran_scripts else staged.rows
+                )
+                source_key = layout.plan.mapping.kept(staged.extract.key).values()
+                unique = (
+                    not touched
+                    and len(source_key) == len(staged.extract.key) > 0
+                    and set(source_key) <= set(layout.key)
+                )
+                counts = self.loads[name].staged(
+                    step, staged.extract.cover, rows, unique=unique and not self.user.ran_scripts
+                )
+                self._count(step, counts)
+        if step.status == "SUCCEEDED":
+            self.states[name] = self._after_reading(name, self._loaded(layout, counts))
+
+    def _after_reading(self, name: str, before: TableState) -> TableState:
+        staged, edit, table = self.structure.staged[name], self.edits.get(name), self.plan.tables[name]
+        volatile = "its mapping reads the clock or other tables" if staged.volatile and table.from_database else None
+        code = hook_code(self.context, "before_reporting")
+        same_code = before.signature == table.signature and before.hook_code == code
+        leaves_out = (edit.rows if edit else staged.rows) < staged.source_rows
+        return replace(
+            before,
+            position=staged.extract.position,
+            source_columns=staged.source_columns,
+            hook_code=code,
+            leaves_out=leaves_out or (before.leaves_out and staged.extract.cover.kind != "everything"),
+            always_full=volatile or self.context.rekeyed.get(name) or (before.always_full if same_code else None),
+        )
+
+    def _refresh(self, layout: Layout, phase: str) -> None:
+        """Compute a SELECT's table, unless none of its inputs changed since that was last done."""
+        name, shape, file, again = layout.plan.name, layout.shape, layout.plan.file, layout.plan.name in self._seen
+        assert shape is not None
+        assert file is not None
+        definition = digest(shape.columns, shape.definition)
+        seen = self._seen.get(name, layout.state.seen)
+
+        def inputs() -> dict[str, str]:
+            stamps = {".".join(r): stamp for r, stamp in self.stamps.of(shape.reads).items()}
+            return stamps | ({"": f"~{self.context.user_steps}"} if shape.calls_routines else {})
+
+        reasons = {
+            layout.plan.full or "": layout.plan.full,
+            "its columns or views changed": layout.state.definition != definition or layout.as_bag,
+            "it reads the clock": shape.reads_clock,
+        }
+        reason = None if again else next((reason for reason, holds in reasons.items() if holds), None)
+        if not reason and inputs() == seen and (again or not (layout.settings.before_sql or layout.settings.after_sql)):
+            if not again:
+                self.context.journal.record(phase, name, "SKIPPED", "none of its inputs changed")
+                self._seen[name], self.states[name] = seen, layout.state
+            return
+        counts = Counts()
+        with self._table_step(layout, phase) as step:
+            now = inputs()
+            slices = None if reason else self._slices(layout, seen, now)
+            if not isinstance(slices, Slices):
+                step.add_detail(f"computed in full: {reason or slices}")
+            try:
+                counts = self.loads[name].select(
+                    step, file.select or "", slices if isinstance(slices, Slices) else None
+                )
+            except MartetlError as error:
+                locate(error, file.path)
+                raise
+            self._count(step, counts)
+        if step.status == "SUCCEEDED":
+            self._seen[name] = now
+            kept = {table: stamp for table, stamp in now.items() if lasting(stamp)}
+            self.states[name] = replace(self._loaded(layout, counts), definition=definition, seen=kept)
+
+    def _slices(self, layout: Layout, seen: Mapping[str, str], now: Mapping[str, str]) -> Slices | str:
+        """The slices to recompute, or why there can be none."""
+        assert layout.shape is not None
+        if now.get("") != seen.get(""):
+            return "it calls a user's function"
+        changed = sorted(r for r in layout.shape.reads if now[".".join(r)] != seen.get(".".join(r)))
+        loads = {r.name: self.stamps.changes_since(r, seen.get(".".join(r)), now[".".join(r)]) for r in changed}
+        if not layout.settings.refresh_by or not changed:
+            return f"{', '.join(loads)} changed" if changed else "it has SQL of its own to run"
+        if unknown := [name for name, load in loads.items() if not load]:
+            return f"{', '.join(unknown)} may have changed in ways that this run did not record"
+        for column, inputs in layout.settings.refresh_by.items():
+            named = [(loads.get(table), name) for table, _, name in (one.rpartition(".") for one in inputs)]
+            usable = [(load, name) for load, name in named if load and name in load.tracked]
+            if {load.relation for load, _ in usable} == set(changed):
+                return Slices(layout.target, column, usable)
+        return f"refresh_by does not name all of {', '.join(loads)}"
+
+    def close(self, phase: str, moment: datetime) -> None:
+        """Step 8, and the same at the end of post-ETL, for the tables of that transaction."""
+        names = [name for name in self.states if (self.plan.tables[name].phase == "post_etl") == (phase == "post_etl")]
+        self.foreign_keys.loaded(None)
+        self.stamps.forget()
+        self._read_ahead()
+        for name in ordered([name for name in names if name in self._reads], self._reads):
+            self._refresh(self.layouts[name], phase)
+        stamps = self.stamps.of({layout.relation for layout in self.layouts.values()})
+        for layout in (self.layouts[name] for name in names if name in self.layouts):
+            self._check(layout, phase, stamps[layout.relation])
+            if layout.settings.history:
+                self._keep_history(layout, phase, stamps[layout.relation], moment)
+        changed = {}
+        for name, before in self.states.items():
+            after = (
+                replace(before, stamp=lasting(stamps[self.layouts[name].relation])) if name in self.layouts else before
+            )
+            if name in names:
+                after = replace(
+                    after, run_id=self.context.run_id, published_at=moment, signature=self.plan.tables[name].signature
+                )
+                after = replace(after, changed_at=moment) if name in self._changed else after
+            if after != before or name in names:
+                changed[name] = after
+        self.states |= changed
+        state.save(self.context.ledger, self.context.session, "etl_table", changed)
+
+    def _check(self, layout: Layout, phase: str, stamp: str) -> None:
+        """Conditions that passed need no second look while the table and the conditions stay the same."""
+        name, dialect = layout.plan.name, self.context.project.dialect
+        passed = digest(layout.settings.checks, stamp) if lasting(stamp) else None
+        known = passed is not None and layout.state.checks_passed == passed
+        for check in layout.settings.checks:
+            plain = check.condition and not sqltext.reads_clock(check.condition, dialect)
+            if known and plain and not any(token.text == "(" for token in sqltext.tokens(check.condition, dialect)):
+                continue
+            with self.context.step(phase, f"{name} (check)", _WARN if check.warn else None) as step:
+                step.add_detail(check.condition or check.query)
+                if found := checks.offenders(self.context.session, layout.target, check):
+                    passed = None
+                    raise LoadError(found, code="CHECK_FAILED")
+        if layout.settings.checks:
+            self.states[name] = replace(self.states[name], checks_passed=passed)
+
+    def _keep_history(self, layout: Layout, phase: str, stamp: str, moment: datetime) -> None:
+        name, session = layout.plan.name, self.context.session
+        if layout.state.history_stamp == stamp and layout.state.key == layout.key:
+            return
+        with self.context.step(phase, layout.history.name) as step:
+            table, history = session.table(layout.relation), session.table(layout.history)
+            assert table is not None
+            assert history is not None
+            if self.context.backend.transactional_ddl and table.by_name.keys() - history.by_name.keys():
+                layout.drift(layout.history).mirror_columns(history.by_name, table.columns)  # a hook added them
+                history = session.table(layout.history) or history
+            columns = [
+                (column, history.by_name[column.name]) for column in table.columns if column.name in history.by_name
+            ]
+            listed = self.stamps.changes_since(layout.relation, layout.state.history_stamp, stamp) is layout.target
+            statements = record_versions(
+                layout.target, layout.history, columns, moment, self.context.run_id, only_changes=listed
+            )
+            step.rows_updated, step.rows_inserted = map(session.execute, statements)
+            if step.rows_inserted > layout.state.rows // 5:
+                session.analyze(layout.history)
+        self.states[name] = replace(self.states[name], history_stamp=lasting(stamp))

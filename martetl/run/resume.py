@@ -1,0 +1,68 @@
+"""`--resume`: going on from the stage tables of a failed run, when they can be trusted."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from martetl.ledger import state
+from martetl.ledger.records import RunRecord
+from martetl.project.sqlfiles import digest
+from martetl.run.context import Context
+from martetl.run.plan import Plan, TablePlan
+from martetl.run.staging import Staged
+
+
+class _Kept(Struct):
+    run_id: int
+    basis: str
+    cover_rows: int | None
+    staged: Staged
+
+
+def _basis(context: Context, table: TablePlan) -> str:
+    """What the staged rows were read for: the settings, the source, and the publication that they add to."""
+    source = context.project.sources[context.project.table(table.settings.fed_by or table.name).source or ""]
+    return digest(table.signature, table.state.run_id, source.path, source.url.rpartition("@")[2])
+
+
+def _cover_rows(context: Context, table: TablePlan, staged: Staged) -> int | None:
+    relation = context.work.of("cover", table.settings.fed_by or table.name)
+    return context.session.count(relation) if staged.extract.cover.kind == "values" else None
+
+
+def keep(context: Context, plan: Plan, staged: Mapping[str, Staged]) -> None:
+    records = {
+        name: _Kept(
+            context.run_id, _basis(context, plan.tables[name]), _cover_rows(context, plan.tables[name], one), one
+        )
+        for name, one in staged.items()
+    }
+    with context.transaction():
+        context.ledger.delete(context.session, "etl_staged")
+        state.save(context.ledger, context.session, "etl_staged", records)
+
+
+def staged_by(context: Context, plan: Plan, failed: RunRecord) -> dict[str, Staged] | str:
+    """What that run staged, or why it must be staged again. A crash empties unlogged tables, so rows are counted."""
+    session = context.session
+    records = {
+        name: one
+        for name, one in state.load(context.ledger, session, "etl_staged", _Kept).items()
+        if one.run_id == failed.run_id
+    }
+    found = context.work.look(
+        session, [context.work.of(kind, name) for kind in ("stg", "cover") for name in plan.transfers]
+    )
+    for name, table in plan.transfers.items():
+        kept, stage = records.get(name), context.work.of("stg", name)
+        if not kept:
+            return f"run {failed.run_id} did not finish staging {name}"
+        if kept.basis != _basis(context, table):
+            return f"the settings of {name} changed"
+        if table.full and not kept.staged.complete:
+            return f"{name} must be read in full: {table.full}"
+        has_cover = kept.cover_rows is None or context.work.of("cover", table.settings.fed_by or name) in found
+        intact = stage in found and has_cover and session.count(stage) == kept.staged.rows
+        if not intact or _cover_rows(context, table, kept.staged) != kept.cover_rows:
+            return f"{stage.name} no longer holds what run {failed.run_id} staged"
+    return {name: records[name].staged for name in plan.transfers}

@@ -1,0 +1,188 @@
+"""Step 2: every source to its stage tables, side by side."""
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+
+from msgspec import Struct
+
+from martetl.db.pool import SessionPool
+from martetl.db.types import Column, TableInfo
+from martetl.errors import CancelledError, DatabaseError, MartetlError
+from martetl.ledger.records import StepRecord
+from martetl.loads.extract import DELETED_COLUMN, FILE_COLUMN, Extract
+from martetl.loads.target import live_rows
+from martetl.run.context import Context
+from martetl.run.control import time_limit
+from martetl.run.order import ordered
+from martetl.run.plan import Plan, TablePlan
+from martetl.sources.landing import Destination, Stage, StageLanding
+from martetl.sources.reader import Loaded, Reader, Request
+from martetl.sources.readers import reader_for
+
+
+class Staged(Struct, frozen=True):
+    """What `stg_NAME` holds."""
+
+    extract: Extract
+    rows: int
+    source_columns: tuple[Column, ...]
+    source_rows: int
+    """The rows read, before any was mapped away, skipped or rejected."""
+    volatile: bool
+    complete: bool
+    """It was read as if for the first time."""
+
+
+def user_keys(table: TablePlan, found: TableInfo | None) -> tuple[tuple[str, ...], ...]:
+    """The unique indexes of a table that the user created."""
+    indexes = found.indexes if found and not table.state.created else ()
+    return tuple(index.columns for index in indexes if index.unique)
+
+
+def requests_for(
+    context: Context, plan: Plan, found: Mapping[str, TableInfo], restage: Mapping[str, str]
+) -> dict[str, Request]:
+    """One for each table that is read. `found` are the mart's tables, and `restage` more reasons to read in full."""
+    requests = {}
+    for name, table in plan.transfers.items():
+        if table.settings.fed_by:
+            continue
+        settings, state, info = table.settings, table.state, found.get(table.target)
+        full = restage.get(name) or table.full
+        for fed in (other for other in plan.transfers.values() if other.settings.fed_by == name):
+            changed = {
+                *fed.settings.compute,
+                *fed.settings.rename,
+                *fed.settings.rename.values(),
+                *settings.rename.values(),
+            }
+            in_step = fed.state.run_id == state.run_id and not (fed.full or restage.get(fed.name))
+            same_rows = fed.state.key == state.key and not changed & set(state.key) and not fed.settings.latest_by
+            if not in_step or (table.from_database and not (same_rows and settings.publish)):
+                full = full or f"{fed.name} needs all its rows"
+        loaded = None
+        if info:
+            flagged = settings.deletes == "flag" and DELETED_COLUMN in info.by_name
+            live = live_rows(context.backend.dialect, name, settings, tagged=table.shared and not full, flagged=flagged)
+            relation = context.work.published(table.target)
+            loaded = Loaded(relation, info.by_name, live, state.rows, user_keys(table, info), state.leaves_out)
+        old_names = {new: old for old, new in settings.rename.items()}
+        typed = () if not info or state.created else (c for c in info.columns if c.name not in settings.compute)
+        parent = plan.tables.get(settings.follows.table) if settings.follows else None
+        requests[name] = Request(
+            name,
+            settings,
+            position=state.position if state.run_id else None,
+            full=full,
+            initial=plan.initial,
+            force=context.options.force,
+            rehearsal=context.options.rehearsal,
+            loaded=loaded,
+            key=settings.key or state.key,
+            types={old_names.get(column.name, column.name): column for column in typed},
+            parent_loaded=bool(parent and parent.state.run_id == state.run_id),
+        )
+    return requests
+
+
+class Staging:
+    def __init__(self, context: Context, plan: Plan, requests: Mapping[str, Request]) -> None:
+        self.context, self.plan, self.requests = context, plan, requests
+        self.pool = SessionPool(context.backend, context.mart.workers)
+        self.readers = {
+            source: reader_for(context.project, source, context.mart, context.backend)
+            for source in {request.table.source or "" for request in requests.values()}
+        }
+        self._opening = {source: threading.Lock() for source in self.readers}
+        self._opened: dict[str, MartetlError | None] = {}
+        self.staged: dict[str, Staged] = {}
+
+    def run(self) -> dict[str, Staged]:
+        """The tables that were staged; one whose error was ignored is left out."""
+        parents = {name: [r.table.follows.table] for name, r in self.requests.items() if r.table.follows}
+        with ExitStack() as stack:
+            for resource in (self.pool, *self.readers.values()):
+                stack.enter_context(closing(resource))
+            stack.enter_context(self.context.control.cancelling(self.cancel))
+            threads = stack.enter_context(ThreadPoolExecutor(self.pool.workers))
+            futures = [threads.submit(self._stage, name) for name in ordered(list(self.requests), parents)]
+            if wait(futures, return_when=FIRST_EXCEPTION).not_done:
+                self.cancel()
+                while wait(futures, timeout=0.3).not_done:
+                    self.cancel()
+        self.context.control.check()
+        if error := next(filter(None, (future.exception() for future in futures)), None):
+            raise error
+        if self.pool.cancelled:
+            raise DatabaseError("timeout: a table was not staged in time, which ends the reading of all", code="57014")
+        return self.staged
+
+    def cancel(self) -> None:
+        self.pool.cancel()
+        for reader in self.readers.values():
+            reader.cancel()
+
+    def reader(self, source: str) -> Reader:
+        """The source's reader, opened once for all its tables."""
+        with self._opening[source]:
+            if source not in self._opened:
+                try:
+                    self.readers[source].open([r for r in self.requests.values() if r.table.source == source])
+                    self._opened[source] = None
+                except MartetlError as error:
+                    self._opened[source] = error
+        if failure := self._opened[source]:
+            raise type(failure)(failure.message, code=failure.code, detail=failure.detail)
+        return self.readers[source]
+
+    def _stage(self, name: str) -> None:
+        if self.pool.cancelled:
+            return
+        context, request = self.context, self.requests[name]
+        tables = [self.plan.tables[name], *(t for t in self.plan.transfers.values() if t.settings.fed_by == name)]
+        stage = Stage(self.pool, context.work, context.ledger, context.run_id)
+        landing = StageLanding(stage, [self._destination(table, request) for table in tables])
+        with context.journal.step("stage", name, policy=request.table) as step, context.naming_blockers():
+            try:
+                with time_limit(request.table.timeout or context.mart.step_timeout, self.cancel):
+                    self._fill(step, request, landing, tables)
+            except MartetlError as error:
+                stopped = isinstance(error, CancelledError) or (
+                    self.pool.cancelled and not error.message.startswith("timeout")
+                )
+                if not stopped or context.control.cancelled:
+                    raise
+                step.status, step.message = "SKIPPED", "stopped, because another table failed"
+        if step.status == "IGNORED" and not self.pool.cancelled:
+            with self.pool.borrow() as session:
+                context.work.clear(session, [table.name for table in tables])
+
+    def _destination(self, table: TablePlan, request: Request) -> Destination:
+        has_schema_file = any(file.name == table.target for file in self.context.project.folder("schema"))
+        is_new = not table.state.run_id and not (request.loaded and table.name == request.name)
+        adoptable = is_new and table.settings.publish and not has_schema_file and not table.shared
+        return Destination(table.mapping, adoptable, check_names=table.state.signature != table.signature)
+
+    def _fill(self, step: StepRecord, request: Request, landing: StageLanding, tables: list[TablePlan]) -> None:
+        try:
+            extract = self.reader(request.table.source or "").extract(request, landing)
+        finally:
+            if not self.pool.cancelled:
+                landing.flush_rejects()
+        if not tables[0].from_database and not (request.initial and landing.columns):
+            landing.declare(tables[0].state.source_columns)  # a column that these files lack is NULL, not gone
+        if not landing.columns:
+            landing.declare(tables[0].state.source_columns or [Column(FILE_COLUMN)])
+        filled = landing.finish()
+        step.rows_read, step.rows_skipped = landing.rows + landing.rejected, landing.rejected
+        step.rows_inserted, step.detail = filled[request.name].rows, extract.detail or None
+        columns = tuple(landing.columns.values())
+        for table in tables:
+            rows, volatile = filled[table.name]
+            self.staged[table.name] = Staged(extract, rows, columns, step.rows_read, volatile, bool(request.full))
+            if table.name != request.name:
+                fed = self.context.journal.start("stage", table.name)
+                fed.rows_read, fed.rows_inserted = landing.rows, rows
+                self.context.journal.finish(fed, "SUCCEEDED", f"fed by {request.name}")

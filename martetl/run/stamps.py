@@ -1,0 +1,55 @@
+"""Which tables have changed since when, and whether their change tables tell all of it."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from martetl.db.backend import Span
+from martetl.db.types import Relation
+from martetl.loads.target import Target
+from martetl.run.context import Context
+
+
+class _Chain(NamedTuple):
+    target: Target
+    starts: frozenset[str]
+    end: str | None
+
+
+def lasting(stamp: str | None) -> str | None:
+    """The stamp, if it can be compared with one of a later transaction."""
+    return None if stamp is None or stamp.startswith("~") else stamp
+
+
+class Stamps:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._known: dict[Relation, str | None] = {}
+        self._as_of = 0
+        self._loads: Counter[Relation] = Counter()
+        self._chains: dict[Relation, _Chain] = {}
+
+    def of(self, relations: Collection[Relation]) -> dict[Relation, str]:
+        """A table whose writes cannot be seen counts as changed by every user's step and every load."""
+        if self._as_of != self.context.user_steps:
+            self.forget()
+        self._known |= self.context.session.stamps([relation for relation in relations if relation not in self._known])
+        return {r: self._known[r] or f"~{self.context.user_steps}.{self._loads[r]}" for r in relations}
+
+    def forget(self) -> None:
+        self._known, self._as_of = {}, self.context.user_steps
+
+    def wrote(self, target: Target, span: Span) -> None:
+        """martetl has applied a change set. Triggers and foreign keys may have written other tables too."""
+        relation, chain = target.relation, self._chains.get(target.relation)
+        self.forget()
+        self._loads[relation] += 1
+        self._known[relation] = span.after
+        unbroken = chain and chain.target is target and chain.end == span.before
+        starts = chain.starts if chain and unbroken else frozenset[str]()
+        self._chains[relation] = _Chain(target, starts | {span.before} if span.before else frozenset(), span.after)
+
+    def changes_since(self, relation: Relation, then: str | None, now: str) -> Target | None:
+        """The load whose change table lists every row that differs between the two stamps, if there is one."""
+        chain = self._chains.get(relation)
+        return chain.target if chain and lasting(now) and chain.end == now and then in chain.starts else None

@@ -1,0 +1,214 @@
+"""Step 3: create missing tables, add and widen columns, and run the schema files that waited for them."""
+
+import time
+from collections.abc import Mapping, Sequence
+from copy import copy
+
+from martetl.db.backend import Shape
+from martetl.db.types import Column, ForeignKey, Relation, TableInfo
+from martetl.errors import ConfigError, DatabaseError, LockTimeoutError, MartetlError, TransientError, did_you_mean
+from martetl.ledger import state
+from martetl.loads.work import MANY_ROWS
+from martetl.project.rules import stage_read
+from martetl.project.settings import seconds
+from martetl.project.sqlfiles import PHASES
+from martetl.run.context import Context
+from martetl.run.definitions import Definitions
+from martetl.run.layout import Layout, tracked_columns
+from martetl.run.plan import Plan, Step, TablePlan, mentions
+from martetl.run.staging import Staged
+from martetl.run.user_steps import locate
+
+
+def build_structure(
+    context: Context, plan: Plan, staged: Mapping[str, Staged], definitions: Definitions
+) -> "Structure":
+    """DDL waits only briefly for its lock, since readers queue behind it, and is tried again until `lock_timeout`."""
+    deadline = time.monotonic() + seconds(context.mart.lock_timeout)
+    while True:
+        attempt, first = copy(definitions), len(context.journal.steps)
+        attempt.waits, attempt.procedures = dict(definitions.waits), list(definitions.procedures)
+        try:
+            with context.naming_blockers(), context.transaction():
+                return Structure(context, plan, staged, attempt).build()
+        except LockTimeoutError:
+            if context.in_transaction or not context.backend.transactional_ddl or time.monotonic() + 1 > deadline:
+                raise
+            for step in (step for step in context.journal.steps[first:] if step.status == "FAILED"):
+                context.journal.finish(step, "ROLLED_BACK", "tried again")
+            time.sleep(1)
+
+
+class Structure:
+    def __init__(self, context: Context, plan: Plan, staged: Mapping[str, Staged], definitions: Definitions) -> None:
+        self.context, self.plan, self.staged, self.definitions = context, plan, staged, definitions
+        self.layouts: dict[str, Layout] = {}
+        self.foreign_keys: list[ForeignKey] = []
+        self.found: dict[Relation, TableInfo] = {}
+        self._tracked = tracked_columns(context.project)
+        self._ready: set[str] = set()
+        self._ran_definitions = False
+
+    def build(self) -> "Structure":
+        context, plan, work = self.context, self.plan, self.context.work
+        session = context.session
+        session.lock_briefly()
+        everything = {table.into or name for name, table in context.project.transfers.items()} | set(
+            context.project.selects
+        )
+        published = [work.published(f"{name}{suffix}") for name in everything for suffix in ("", "_history")]
+        own = [work.of(kind, name) for kind in ("stg", "chg", "cover") for name in plan.tables]
+        self.found = work.look(session, [*published, *own])
+        loading = {table.target for table in plan.tables.values() if table.file or table.name in self.staged}
+        self._mark_ready(*(name for name in everything - loading if work.published(name) in self.found))
+        for name, table in plan.transfers.items():
+            if name in self.staged and table.settings.publish:
+                self._lay_out(table, self.found[work.of("stg", name)].columns, None)
+            elif name in self.staged:
+                self._mark_ready(name)
+        self._lay_out_selects(
+            [step for phase in PHASES for step in plan.in_order(phase) if step.kind == "table" and step.file]
+        )
+        self._ran_definitions |= bool(self.definitions.procedures)
+        self.definitions.install_procedures("structure", last_chance=True)
+        self._check_relationships()
+        self._hide_newborns()
+        relations = {layout.relation for layout in self.layouts.values() if not layout.newborn}
+        session.watch(relations)
+        changed = {name: layout.state for name, layout in self.layouts.items() if layout.state != layout.plan.state}
+        state.save(context.ledger, session, "etl_table", changed)
+        return self
+
+    def _mark_ready(self, *names: str) -> None:
+        self._ready.update(
+            spelled.format(name) for name in names for spelled in ("{}", "stg_{}", "chg_{}", "{}_history")
+        )
+        files = self.definitions.ready(self._ready)
+        if not files or (self.context.options.rehearsal and not self.context.backend.transactional_ddl):
+            return
+        for layout in self.layouts.values():
+            if layout.newborn and any(layout.plan.target in self.definitions.waits[file] for file in files):
+                layout.add_keys()
+        self.definitions.run_ready(self._ready, "structure")
+        self._ran_definitions = True
+        self.found |= self.context.session.tables([*self.found])
+
+    def _lay_out(self, table: TablePlan, columns: Sequence[Column], shape: Shape | None) -> None:
+        context, staged = self.context, self.staged.get(table.name)
+        sizes = (
+            [staged.rows]
+            if staged
+            else [*(s.rows for s in self.staged.values()), *(t.state.rows for t in self.plan.tables.values())]
+        )
+        newborn = (
+            context.backend.transactional_ddl
+            and max(sizes) >= MANY_ROWS
+            and not (table.shared or table.settings.statement)
+        )
+        layout = Layout(context, table, columns, self._tracked.get(table.target, ()), staged, shape, newborn)
+        started = context.journal.now()
+        try:
+            if layout.settle(self.found.get(layout.relation)):
+                self.found |= context.session.tables([layout.relation])
+            layout.bind(self.found[layout.relation])
+            if table.settings.history:
+                layout.settle_history(self.found[layout.relation], self.found.get(layout.history))
+                self.found |= context.session.tables([layout.history])
+        except MartetlError:
+            with context.step("structure", table.name):
+                raise
+        if layout.notes:
+            step = context.journal.start("structure", table.name)
+            step.started_at = started
+            context.journal.finish(step, "SUCCEEDED", "; ".join(layout.notes))
+        self.layouts[table.name] = layout
+        others = (other for other in self.staged if table.shared and self.plan.tables[other].target == table.target)
+        if all(other in self.layouts for other in others):
+            self._mark_ready(table.target, table.name)
+
+    def _lay_out_selects(self, steps: list[Step]) -> None:
+        """A SELECT that cannot be described yet may read a view or a function that waits for a later table."""
+        patient = True
+        while steps:
+            errors: dict[Step, DatabaseError | None] = {}
+            for step in steps:
+                if (
+                    patient
+                    and self.definitions.waits
+                    and mentions(self.context.project, step) & self.definitions.awaited_routines
+                ):
+                    errors[step] = None
+                    continue
+                try:
+                    shape = self.context.session.describe(step.file.select or "" if step.file else "")
+                except (TransientError, LockTimeoutError):
+                    raise
+                except DatabaseError as error:
+                    errors[step] = error
+                else:
+                    self._lay_out(self.plan.tables[step.name], shape.columns, shape)
+            waiting = len(self.definitions.procedures)
+            if len(errors) == len(steps):
+                self.definitions.install_procedures("structure", last_chance=False)
+                self._ran_definitions = True
+                if not patient and waiting == len(self.definitions.procedures):
+                    self._fail(steps[0], errors.pop(steps[0]))
+                patient = False
+            steps = list(errors)
+
+    def _fail(self, step: Step, error: MartetlError | None) -> None:
+        assert error is not None
+        assert step.file is not None
+        locate(error, step.file.path)
+        with self.context.step("structure", step.name, self.plan.tables[step.name].settings):
+            raise error
+
+    def _check_relationships(self) -> None:
+        work, session = self.context.work, self.context.session
+        own = {
+            work.of(kind, name) for kind in ("stg", "chg") for name in (*self.context.project.tables, *self.plan.tables)
+        }
+        later = {one.relation for one in self.layouts.values() if one.plan.phase == "post_etl"}
+        keys: dict[Relation, tuple[str, ...]] = {}
+        for name, layout in self.layouts.items():
+            if set(keys.setdefault(layout.relation, layout.key)) != set(layout.key):
+                raise ConfigError(f"tables.{name}: transfers that share {layout.plan.target} must have the same key")
+            if not layout.shape or not layout.plan.file:
+                continue
+            for relation in layout.shape.reads & own:
+                raise ConfigError(f"{layout.plan.file.path}: {stage_read(relation.name)}")
+            for relation in layout.shape.reads & (later if layout.plan.phase != "post_etl" else set()):
+                raise ConfigError(
+                    f"{layout.plan.file.path}: reads {relation.name}, which is built only after the commit"
+                )
+            self._check_refresh_by(layout, layout.shape)
+        self.foreign_keys = session.foreign_keys()
+        computed = {layout.relation for layout in self.layouts.values() if layout.shape}
+        for at, key in enumerate(self.foreign_keys):
+            if not key.deferrable and key.child in computed and key.parent in keys and key.parent != key.child:
+                if session.make_deferrable(key):
+                    self.foreign_keys[at] = ForeignKey(key.name, key.child, key.parent, deferrable=True)
+                    self.context.journal.record("structure", key.child.name, "SUCCEEDED", f"made {key.name} deferrable")
+
+    def _check_refresh_by(self, layout: Layout, shape: Shape) -> None:
+        reads = {relation.name: relation for relation in shape.reads}
+        for column, inputs in layout.settings.refresh_by.items():
+            for table, _, name in (one.rpartition(".") for one in inputs):
+                place = f"tables.{layout.plan.name}.refresh_by.{column}"
+                found = self.found.get(self.context.work.published(table))
+                if not found and table not in reads:
+                    raise ConfigError(f"{place}: the SELECT does not read {table}.{did_you_mean(table, reads)}")
+                if found and name not in found.by_name:
+                    raise ConfigError(f"{place}: {table} has no column {name}.{did_you_mean(name, found.by_name)}")
+
+    def _hide_newborns(self) -> None:
+        """A large new table is made inside the publishing transaction, where replacing it keeps no reader waiting."""
+        session = self.context.session
+        newborns = [layout for layout in self.layouts.values() if layout.newborn]
+        relations = [layout.relation for layout in newborns]
+        free = session.pristine(relations) if self._ran_definitions else set(relations)
+        for layout in newborns:
+            if layout.relation in free:
+                session.execute(f"DROP TABLE {session.dialect.table(layout.relation)}")
+            else:
+                layout.add_keys()

@@ -1,0 +1,298 @@
+"""Reads one table of a database: all of it, or what changed by row versions, by a watermark or by its parent."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from martetl.db.backend import Session
+from martetl.db.source import SourceDatabase, SourceTable
+from martetl.db.types import Column, Relation
+from martetl.errors import ConfigError, did_you_mean
+from martetl.loads.extract import EVERYTHING, NOTHING, Cover, Extract
+from martetl.loads.mapping import ColumnMap, key_advice
+from martetl.project.sqlfiles import digest
+from martetl.project.sqltext import without_terminator
+from martetl.sources.database.keys import KeyComparison
+from martetl.sources.database.marks import Watermark, one_row
+from martetl.sources.reader import Landing, Request
+
+_ROW_BYTES = 150
+
+
+class Touched(NamedTuple):
+    """What a follower needs of its parent's read: the values in `relation`, if any, changed or went."""
+
+    relation: Relation | None
+    columns: Sequence[str]
+    all_columns: Sequence[str]
+
+
+class TableRead:
+    """Made before the snapshot is taken; `extract` runs after."""
+
+    def __init__(self, db: SourceDatabase, request: Request, table: SourceTable) -> None:
+        self.db, self.request, self.table, self.settings = db, request, table, request.table
+        name, names = request.name, [column.name for column in table.columns]
+        if twice := [one for one in names if names.count(one) > 1]:
+            raise ConfigError(f"tables.{name}: the query returns two columns named {twice[0]}")
+        mapping = ColumnMap(name, self.settings)
+        kept = mapping.kept(names)
+        self.names = [*kept.values(), *self.settings.compute]
+        self._sources = {
+            kept[c.name]: c for c in table.columns if c.name in kept and c.name not in self.settings.columns
+        }
+        self.key = mapping.key(names, request.loaded.keys if request.loaded else (), table.key)
+        for column in self.settings.follows.on if self.settings.follows else ():
+            if column not in self.names:
+                raise ConfigError(
+                    f"tables.{name}.follows: it has no column {column}.{did_you_mean(column, self.names)}"
+                )
+        self.is_merged = self.settings.publish and not self.settings.statement
+        if self.settings.watermark and self.is_merged and not self.key:
+            raise ConfigError(
+                f"tables.{name}.watermark: needs a key, and the source has none. {key_advice(name, self.names)}"
+            )
+        self.where = f"(\n{self.settings.where}\n)" if self.settings.where else "1 = 1"
+        self.watermark = Watermark(db, name, self.settings, table) if self.settings.watermark else None
+        self.by_version = table.versioned and not self.settings.watermark_query
+        self.identity = digest(table.identity, table.columns, self.key)
+        self.position = request.position or {}
+        self.full = request.full
+        if self.position and self.position.get("identity") != self.identity:
+            self.full = self.full or "the source table or its columns changed"
+        self.touched: Touched | None = None
+        self._next: dict[str, Any] = {"identity": self.identity}
+        self._notes: list[str] = []
+
+    @property
+    def needs_mark(self) -> bool:
+        return bool(self.watermark) and not self.by_version and not self.settings.watermark_query
+
+    def extract(self, landing: Landing, open_transactions: list[str] | None, parent: Touched | None) -> Extract:
+        self.landing = landing
+        wanted = set(landing.wanted([column.name for column in self.table.columns]))
+        self.columns = [column for column in self.table.columns if column.name in wanted]
+        if self.by_version:
+            self._next["version"] = self.db.version()
+        elif self.watermark and self.needs_mark:
+            self._next |= self.watermark.advanced({} if self.full else self.position, open_transactions)
+            self._notes += [f"next mark: {self._next['mark']}"] if "mark" in self._next else []
+        cover = self._read_some(parent, open_transactions)
+        indexes = tuple(index.columns for index in self.table.indexes if not index.primary)
+        return Extract(cover, self._next, "; ".join(self._notes), self.table.key, indexes)
+
+    def _read_some(self, parent: Touched | None, open_transactions: list[str] | None) -> Cover:
+        settings, mark = self.settings, self.watermark
+        if settings.max_rows is not None:
+            return self._read_limited(settings.max_rows)
+        if settings.watermark_query and mark and self.request.loaded and not (self.full and self.position):
+            with self.landing.session() as session:
+                given = session.value(without_terminator(settings.watermark_query, session.dialect.name))
+            if given is not None:
+                return self._read_from_mark(mark, given)
+        if self.full:
+            return self._read_all(self.full)
+        if parent and (cover := self._follow(parent)):
+            return cover
+        if not self.is_merged and not mark:
+            return self._read_all("it is loaded by your own code and has no watermark")
+        if not self.key and settings.action != "merge":
+            return self._read_all("it has no key")
+        if self.by_version and (changed := self.db.changed_since(self.position.get("version"))):
+            return self._read_versions(changed)
+        if mark and self.needs_mark and self._can_merge_some():
+            if (trusted := mark.trusted(self.position)) is not None:
+                return self._read_from_mark(mark, trusted)
+            if open_transactions is None and settings.lookback is None:
+                return self._read_all("the source's open transactions cannot be seen; set `lookback` to read less")
+        return self._read_all("it has no trusted mark yet" if mark else "it has no watermark")
+
+    def _source_columns(self, names: Sequence[str]) -> list[Column] | None:
+        """The source columns behind these of the table, if their values are the same in both."""
+        stored = self.request.loaded.columns if self.request.loaded else {}
+        same = (
+            name in self._sources and (not self.is_merged or (name in stored and self._alike(name))) for name in names
+        )
+        return [self._sources[name] for name in names] if names and all(same) else None
+
+    def _alike(self, name: str) -> bool:
+        assert self.request.loaded is not None
+        kinds = {self._sources[name].kind, self.request.loaded.columns[name].kind}
+        return (
+            len(kinds) == 1
+            or kinds <= {"integer", "decimal"}
+            or kinds <= {"date", "timestamp"}
+            or kinds <= {"uuid", "text"}
+        )
+
+    def _can_merge_some(self) -> bool:
+        return not self.is_merged or (bool(self._source_columns(self.key)) and not self.settings.latest_by)
+
+    # The ways to read
+
+    def _read_limited(self, rows: int) -> Cover:
+        self._declare(min(self.table.size, rows * _ROW_BYTES))
+        order = f" ORDER BY {self.db.spelling.names(self.table.key, 't')}" if self.table.key else ""
+        self._read(
+            [self.db.spelling.limit(self.db.select(self.table, self.columns, self._wanted_rows()) + order, rows)]
+        )
+        self._next, self._notes = {"identity": self.identity}, [f"read at most {rows:,} rows"]
+        return NOTHING
+
+    def _read_all(self, reason: str) -> Cover:
+        self._notes.insert(0, f"read in full: {reason}")
+        if self.settings.watermark_start is not None and self._can_merge_some():
+            return self._read_changes("1 = 1", self.table.size)
+        self._declare(self.table.size)
+        parts = self.db.parts(self.table, self.landing.workers) if self.landing.bulk else ["1 = 1"]
+        self._read([self.db.select(self.table, self.columns, f"{self._wanted_rows()} AND {part}") for part in parts])
+        return EVERYTHING if self.settings.watermark_start is None else NOTHING
+
+    def _read_from_mark(self, mark: Watermark, start: Any) -> Cover:
+        start = mark.looking_back(start)
+        self._notes.insert(0, f"{self.settings.watermark} from {start}")
+        return self._read_changes(mark.at_least(start), 0)
+
+    def _read_versions(self, changed: str) -> Cover:
+        """One scan finds how many rows there are, how many were written since, and their lowest stamp."""
+        mark = self.watermark
+        written = f"FILTER (WHERE {changed})"
+        stamps = f", min({mark.sql}) {written}, count({mark.sql}) {written}" if mark else ""
+        total, count, *stamp = one_row(
+            self.db, f"SELECT count(*), count(*) {written}{stamps} FROM {self.table.sql} t WHERE {self.where}"
+        )
+        self._next["rows"] = total
+        before = None if self.settings.where else self.position.get("rows")
+        if not count and total == before:
+            self._notes.append("no row was written since the last run")
+            self._declare(0)
+            self.touched = Touched(None, self.key, self.names)
+            return NOTHING
+        if not self._can_merge_some():
+            return self._read_all("it changed, and its rows cannot be merged one by one")
+        self._notes.append("rows written since the last run")
+        if mark and count and stamp[1] == count:  # the stamp lets the source use its index
+            self._notes.append(f"{self.settings.watermark} from {stamp[0]}")
+            changed += f" AND {mark.sql} >= {self.db.spelling.literal(stamp[0])}"
+        counts = (
+            None
+            if before is None or self.table.key != tuple(c.name for c in self._source_columns(self.key) or ())
+            else (before, total)
+        )
+        return self._read_changes(changed if count else "1 = 0", count * _ROW_BYTES, counts)
+
+    def _read_changes(self, changed: str, size: int, counts: tuple[int, int] | None = None) -> Cover:
+        """The cover is the keys as read, before any hook sees them, and the keys that left the source."""
+        self._declare(size)
+        where = f"{self._wanted_rows()} AND {changed}"
+        self._read([self.db.select(self.table, self.columns, where)])
+        source_key, loaded = self._source_columns(self.key), self.request.loaded
+        if not source_key:
+            return NOTHING
+        key = [replace(column, name=name) for column, name in zip(source_key, self.key, strict=True)]
+        cover = self.landing.scratch("cover", key, size=size // 4)
+        with self.landing.session() as session:
+            spell = session.dialect
+            if self.landing.bulk:
+                landed = f"SELECT {spell.names(c.name for c in source_key)} FROM {spell.table(self.landing.relation)}"
+                covered = session.execute(spell.insert(cover, self.key, landed))
+            else:
+                covered = self.db.transfer(self.db.select(self.table, source_key, where), key, session, cover, 10_000)
+            if loaded and self.is_merged and self.settings.action == "merge":
+                session.analyze(cover)
+                keys = KeyComparison(
+                    self.db, self.table, self.where, source_key, key, loaded, cover, self.landing, session
+                )
+                if loaded.leaves_out or not (counts and keys.counts_agree(*counts)):
+                    covered += self._reconcile(keys, changed, all_read=counts is not None)
+                self.touched = Touched(cover if covered else None, self.key, self.names)
+            elif not self.is_merged:
+                self.touched = Touched(cover if covered else None, self.key, self.names)
+        return Cover("values", self.key) if covered else NOTHING
+
+    def _reconcile(self, keys: KeyComparison, changed: str, *, all_read: bool) -> int:
+        gone, missed = keys.compare()
+        self._notes += [f"{gone:,} keys left the source"] * bool(gone)
+        found = 0
+        if missed and not all_read and self.settings.watermark_start is None and not self.settings.watermark_query:
+            unread = f"CASE WHEN {changed} THEN 0 ELSE 1 END = 1"
+            if found := self._read_matching(keys.session, missed, keys.source_key, unread):
+                self._notes.append(f"{found:,} more keys were read because the table lacked them")
+                keys.session.execute(keys.session.dialect.insert(keys.cover, self.key, missed))
+        if gone or found:
+            keys.session.analyze(keys.cover)
+        return gone + found
+
+    def _follow(self, parent: Touched) -> Cover | None:
+        on = self.settings.follows.on if self.settings.follows else ()
+        columns = self._source_columns(on)
+        by_position = len(on) == len(parent.columns) and not set(on) & set(parent.all_columns)
+        if not columns or self.settings.latest_by or not (by_position or set(on) <= set(parent.columns)):
+            return None
+        self._declare(0)
+        cover = self.landing.scratch("cover", [replace(c, name=name) for c, name in zip(columns, on, strict=True)])
+        parents = 0
+        if parent.relation:
+            with self.landing.session() as session:
+                spell = session.dialect
+                values = spell.each(parent.columns if by_position else on)
+                known = " AND ".join(f"{value} IS NOT NULL" for value in values)
+                query = f"SELECT DISTINCT {', '.join(values)} FROM {spell.table(parent.relation)} WHERE {known}"
+                session.execute(spell.insert(cover, on, query))
+                session.analyze(cover)
+                parents = self._read_matching(
+                    session, f"SELECT {spell.names(on)} FROM {spell.table(cover)}", columns, "1 = 1"
+                )
+        orphans = len(on) == 1 and columns[0].name not in self.table.key  # a row with no parent has none to follow
+        if orphans:
+            self._read(
+                [
+                    self.db.select(
+                        self.table,
+                        self.columns,
+                        f"{self.where} AND t.{self.db.spelling.quote(columns[0].name)} IS NULL",
+                    )
+                ]
+            )
+        self._notes.append(f"the rows of {parents:,} changed or deleted parents")
+        self._next.pop("version", None)  # rows that changed without their parent were not read
+        self.touched = Touched(cover if parents else None, on, self.names)
+        return Cover("values", on, with_null=orphans) if parents or orphans else NOTHING
+
+    # Moving rows
+
+    def _wanted_rows(self) -> str:
+        start = self.settings.watermark_start
+        if start is None or not self.watermark:
+            return self.where
+        return f"{self.where} AND {self.watermark.at_least(self.watermark.value(start))}"
+
+    def _declare(self, size: int) -> None:
+        joined = [*self.key, *(self.settings.follows.on if self.settings.follows else ())]
+        self.landing.declare(self.columns, size=size, key=[self._sources[n].name for n in joined if n in self._sources])
+
+    def _read(self, queries: Sequence[str]) -> None:
+        db, columns, batch = self.db, self.columns, self.settings.batch_size
+        if not self.landing.bulk:
+            for query in queries:
+                self.landing.write(columns, db.stream(query, batch)[1])
+            return
+        self.landing.load(
+            [lambda s, relation, q=query: db.transfer(q, columns, s, relation, batch) for query in queries]
+        )  # type: ignore[misc]
+
+    def _read_matching(self, session: Session, values: str, columns: Sequence[Column], also: str) -> int:
+        """Read the rows whose `columns` are among the results of the mart's query `values`, and count those."""
+        count, rows = 0, session.stream(values)[1]
+        while batch := list(islice(rows, self.db.match_limit)):
+            count += len(batch)
+            self._read(
+                [
+                    self.db.select(
+                        self.table, self.columns, f"{self.where} AND {also} AND {self.db.matching(columns, batch)}"
+                    )
+                ]
+            )
+        return count

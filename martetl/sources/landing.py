@@ -1,0 +1,171 @@
+"""Receives one source's rows and leaves them, mapped, in the stage tables that they feed."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from martetl.db.backend import Row, Session
+from martetl.db.pool import SessionPool
+from martetl.db.types import Column, Relation
+from martetl.errors import LoadError
+from martetl.ledger.tables import Ledger
+from martetl.loads.checks import require_fit
+from martetl.loads.extract import FILE_COLUMN, SOURCE_COLUMN
+from martetl.loads.mapping import ColumnMap
+from martetl.loads.work import MANY_ROWS, WorkTables, placement
+from martetl.sources.reader import Landing, Reject
+
+_LARGE = 8 * 1024 * 1024
+_REJECT_BATCH = 1000
+_FEW_ROWS = 200  # the planner's guess is good enough below this
+
+
+class Stage(NamedTuple):
+    """What all landings of a run share."""
+
+    pool: SessionPool
+    work: WorkTables
+    ledger: Ledger
+    run_id: int
+
+
+@dataclass(frozen=True)
+class Destination:
+    mapping: ColumnMap
+    adoptable: bool = False
+    """The stage table may become the table itself, so it must survive a crash."""
+    check_names: bool = True
+    """False once these settings have loaded: a column that they name may since have left the source."""
+
+
+class Filled(NamedTuple):
+    rows: int
+    volatile: bool = False
+    """The mapping reads the clock or other tables, so that an unchanged row may map differently tomorrow."""
+
+
+class StageLanding(Landing):
+    """Rows go straight to `stg_NAME` when nothing is mapped, and by way of a raw table otherwise."""
+
+    bulk = True
+
+    def __init__(self, stage: Stage, destinations: Sequence[Destination]) -> None:
+        self.stage, self.destinations = stage, destinations
+        self.name, self.table = destinations[0].mapping.name, destinations[0].mapping.table
+        self.direct = len(destinations) == 1 and destinations[0].mapping.is_identity
+        self.relation = stage.work.of("stg" if self.direct else "raw", self.name)
+        self.workers = stage.pool.workers
+        self.columns: dict[str, Column] = {}
+        self.rows = self.rejected = 0
+        self._key: Sequence[str] = ()
+        self._seen: set[str] = set()
+        self._rejects: list[Row] = []
+        self._lock = threading.Lock()
+
+    def session(self) -> AbstractContextManager[Session]:
+        return self.stage.pool.borrow()
+
+    def wanted(self, names: Sequence[str]) -> list[str]:
+        self._seen.update(names)
+        needed = {name for d in self.destinations for name in d.mapping.needs(names, self.stage.work.backend.dialect)}
+        return [name for name in names if name in needed]
+
+    def declare(self, columns: Sequence[Column], *, size: int = 0, key: Sequence[str] = ()) -> None:
+        self._key = key or self._key
+        new = [column for column in columns if column.name not in self.columns]
+        types = self.stage.work.types(new, {*self._key, *(self.table.key or ()), FILE_COLUMN})
+        with self.session() as session:
+            if self.columns:
+                for name, type_ in types.items():
+                    session.alter(self.relation, session.dialect.add_column(self.relation, name, type_))
+            elif types:
+                disposable = size > _LARGE and not (self.direct and self.destinations[0].adoptable)
+                place = placement(self.table) if self.direct else None
+                self.stage.work.reset(session, self.relation, types, disposable=disposable, place=place)
+        self.columns |= {column.name: column for column in new}
+
+    def scratch(self, kind: str, columns: Sequence[Column], *, size: int = 0) -> Relation:
+        work = self.stage.work
+        relation, types = work.of(kind, self.name), work.types(columns, [column.name for column in columns])
+        with self.session() as session:
+            work.reset(session, relation, types, disposable=size > _LARGE, place=placement(self.table))
+        return relation
+
+    def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:
+        self.load([lambda session, relation: session.load_rows(relation, columns, rows)])
+
+    def load(self, jobs: Sequence[Callable[[Session, Relation], int]]) -> None:
+        def work(job: Callable[[Session, Relation], int]) -> None:
+            with self.stage.pool.slots, self.session() as session:
+                rows = job(session, self.relation)
+            with self._lock:
+                self.rows += rows
+
+        if len(jobs) == 1:
+            work(jobs[0])
+            return
+        with ThreadPoolExecutor(self.workers) as threads:
+            list(threads.map(work, jobs))
+
+    def discard(self, condition: str) -> None:
+        with self.session() as session:
+            session.execute(f"DELETE FROM {session.dialect.table(self.relation)} WHERE {condition}")
+            self.rows = session.count(self.relation)
+
+    def reject(self, reject: Reject) -> None:
+        self.rejected += 1
+        if self.rejected > self.table.max_rejects:
+            limit = f" That is more than max_rejects = {self.table.max_rejects}." if self.table.max_rejects else ""
+            column = f", column {reject.column}" if reject.column else ""
+            value = "" if reject.value is None else f"\n  value: {reject.value[:200]!r}"
+            raise LoadError(f"{reject.place}{column}: {reject.reason.rstrip('.')}.{limit}{value}")
+        self.keep(reject)
+
+    def keep(self, reject: Reject) -> None:
+        """Put a row that is not loaded in `etl_reject`, with the reason."""
+        texts = (text and text.replace("\0", "\\0").encode(errors="backslashreplace").decode() for text in reject)
+        self._rejects.append([self.stage.run_id, self.name, *(text or None for text in texts)])
+        if len(self._rejects) >= _REJECT_BATCH:
+            self.flush_rejects()
+
+    def flush_rejects(self) -> None:
+        if self._rejects:
+            rows, self._rejects = self._rejects, []
+            with self.session() as session:
+                self.stage.ledger.insert(session, "etl_reject", rows)
+
+    def finish(self) -> dict[str, Filled]:
+        """Fill each destination's stage table."""
+        for destination in self.destinations:
+            if destination.check_names and self._seen:
+                destination.mapping.check_names(self._seen | self.columns.keys())
+        with self.session() as session:
+            if self.direct:
+                filled = {self.name: Filled(self.rows)}
+            else:
+                filled = {d.mapping.name: self._map(session, d) for d in self.destinations}
+                raw = self.stage.work.types(self.columns.values(), {*self._key, FILE_COLUMN})
+                self.stage.work.reset(session, self.relation, raw)  # it may hold columns that the user drops
+            for destination in self.destinations:
+                name = destination.mapping.name
+                if filled[name].rows > _FEW_ROWS and not (destination.adoptable and filled[name].rows >= MANY_ROWS):
+                    session.analyze(self.stage.work.of("stg", name))
+        return filled
+
+    def _map(self, session: Session, destination: Destination) -> Filled:
+        mapping, work, spell = destination.mapping, self.stage.work, session.dialect
+        landed = session.table(self.relation)
+        assert landed is not None
+        for have, want in mapping.casts(landed.columns, spell):
+            require_fit(session, self.relation, have, want)
+        select, relation = mapping.select(spell, self.relation, landed.columns), work.of("stg", mapping.name)
+        shape = session.describe(select)
+        key = {*mapping.kept(self._key).values(), *(mapping.table.key or ()), FILE_COLUMN, SOURCE_COLUMN}
+        types = work.types(shape.columns, key)
+        disposable = self.rows >= MANY_ROWS and not destination.adoptable
+        work.reset(session, relation, types, disposable=disposable, place=placement(mapping.table))
+        rows = session.execute(spell.insert(relation, types, select))
+        return Filled(rows, shape.reads_clock or shape.calls_routines or bool(shape.reads - {self.relation}))
