@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from martetl.db.dialect import Dialect
 from martetl.db.oracle import column_types, names
-from martetl.db.oracle.column_types import family, is_lob, restated
+from martetl.db.oracle.column_types import column_of, family, is_lob, restated
 from martetl.db.types import Column, Kind, Relation
 from martetl.errors import LoadError
 from martetl.project.sqltext import tokens
@@ -54,6 +54,11 @@ class OracleDialect(Dialect):
 
     def type_of(self, column: Column, *, indexed: bool = False) -> str:
         return column_types.type_of(column, indexed=indexed)
+
+    def landed_as(self, column: Column, declared: str | None) -> Column:
+        """Text that is declared as one of these types may not fit the VARCHAR2 that it would land in otherwise."""
+        roomier = declared and column.kind is Kind.TEXT and family(declared) in ("CLOB", "NCLOB", "NVARCHAR2")
+        return column_of(column.name, declared) if declared and roomier else column
 
     def differs(self, columns: Sequence[Column], left: Sequence[str], right: Sequence[str]) -> str:
         tests = [
