@@ -34,13 +34,13 @@ class Loader:
         return self
 
 
-def martetl(bench, source, label, *, with_totals=False):
+def martetl(bench, source, label, *, with_totals=False, sliced=True):
     mart = bench.database(f"{label}_martetl" + "_totals" * with_totals)
     tables = {table: {"from": table, "watermark": "updated_at"} for table in COLUMNS}
     files = {}
     if with_totals:
         inputs = ["orders.o_orderkey", "lineitem.l_orderkey"]
-        tables["totals"] = {"key": ["o_orderkey"], "refresh_by": {"o_orderkey": inputs}}
+        tables["totals"] = {"key": ["o_orderkey"], "refresh_by": {"o_orderkey": inputs} if sliced else {}}
         files["sql/reporting/totals.sql"] = totals()
     name = "martetl with totals" if with_totals else "martetl"
     merge = tools.martetl(bench, mart, source.database, tables, files=files, hooks=True, name=name)

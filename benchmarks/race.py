@@ -46,7 +46,7 @@ class Contender:
             # GNU time, because a direct child's peak would start at this process's own size.
             ["time", "-f", "%M", "-o", memory, "bash", "-e", "-o", "pipefail", "-c", command],
             cwd=self.folder,
-            env=os.environ | QUIET | {"HOME": str(self.folder)},
+            env=os.environ | QUIET | {"HOME": str(self.folder), "PYTHONDONTWRITEBYTECODE": ""},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -59,11 +59,11 @@ class Contender:
         return seconds, int(memory.read_text()) / 1024
 
 
-def race(bench, contenders, before_round=None):
+def race(bench, contenders, before_round=None, runs=None):
     """A `Timing` by name. Each contender's result is checked after its last run."""
     timings = {contender.name: Timing(contender.name) for contender in contenders}
     running = list(contenders)
-    for left in reversed(range(bench.runs)):
+    for left in reversed(range(runs or bench.runs)):
         if before_round and running:
             before_round()
         for contender in list(running):
@@ -82,8 +82,8 @@ def race(bench, contenders, before_round=None):
     return timings
 
 
-def time_of(bench, contender, before_round=None):
-    return race(bench, [contender], before_round)[contender.name]
+def time_of(bench, contender, before_round=None, runs=None):
+    return race(bench, [contender], before_round, runs)[contender.name]
 
 
 def fastest(timings, names):

@@ -88,6 +88,6 @@ def latency(bench):
     direct = {work: time_of(bench, replace(run, name="no latency")) for work, run in _transfers(bench, 10).items()}
     with Proxy(bench.port, 0.02) as proxy:
         for work, run in _transfers(bench, 10, proxy.port).items():
-            timing = time_of(bench, run, proxy.clear)
+            timing = time_of(bench, run, proxy.clear, runs=1)
             note = f"{proxy.round_trips} round trips on {proxy.connections} connections"
             report(f"10 tables, both databases 20 ms away: {work}", timing, direct[work], note=note)

@@ -69,9 +69,7 @@ def unchanged(bench):
 def slices(bench):
     """The same SELECT with and without `refresh_by`. The step's own time is read from the log."""
     source = tpch.Source(bench, "slices_source", bench.scale / 5)
-    pair = [loaders.martetl(bench, source, label, with_totals=True) for label in ("slices", "whole")]
-    config = pair[1].merge.folder / "config/martetl.toml"
-    config.write_text(config.read_text().partition("[tables.totals.refresh_by]")[0])
+    pair = [loaders.martetl(bench, source, label, with_totals=True, sliced=label == "on") for label in ("on", "off")]
     names = ("martetl", "no refresh_by")
     contenders = [replace(loader.settle().merge, name=name) for loader, name in zip(pair, names, strict=True)]
     timings = list(race(bench, contenders, source.change).values())
