@@ -62,6 +62,9 @@ class FileOptions(Fallible, frozen=True, kw_only=True):
     records: Annotated[str | None, doc("JSON: the path of the list, as `data.items`. XML: a row's element.")] = None
     paging: Annotated[Paging | None, doc("HTTP: how to ask for the next page.")] = None
     max_files: Annotated[_Positive | None, doc("Load at most this many new files in a run.")] = None
+    on_totals: Annotated[
+        Literal["fail", "ignore", "load"], doc("For a last row that holds `Total` and only figures besides.")
+    ] = "fail"
     on_no_file: Annotated[
         Literal["fail", "ignore"] | None, doc("When no file matches. Default: fail until one has been loaded.")
     ] = None

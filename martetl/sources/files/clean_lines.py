@@ -60,8 +60,8 @@ def _text(layout: Layout, limit: int, trim: bool) -> tuple[str, str]:
     return f"{edge}(?:{inner}*{edge})?", f"(?:{quoted})+"
 
 
-def clean_reach(layout: Layout, document: Document, filled: int) -> Callable[[bytes, int], int] | None:
-    """A function from a block and a line's start to the end of the clean lines there, if any line can be clean.
+def clean_reach(layout: Layout, document: Document, filled: int) -> Callable[[bytes, int, int], int] | None:
+    """A function from a block and a range of it to the end of the clean lines that start it, if any line can be clean.
 
     The column numbered `filled` must hold something, which keeps blank rows out.
     """
@@ -90,11 +90,11 @@ def clean_reach(layout: Layout, document: Document, filled: int) -> Callable[[by
         return None
     searched, stop = b"", 0
 
-    def reach(block: bytes, start: int) -> int:
+    def reach(block: bytes, start: int, end: int) -> int:
         nonlocal searched, stop
         if block is not searched or stop < start:
             mark = marks and marks.search(block, max(start - 1, 0))
             searched, stop = block, max(mark.start() + 1, start) if mark else len(block)
-        return int(lines.match(block, start, stop).end())
+        return int(lines.match(block, start, min(stop, end)).end())
 
     return reach

@@ -128,6 +128,8 @@ class Dates:
             with suppress(ValueError, re.error):
                 return datetime.strptime(text, self._format)
         match = next(filter(None, (spelling.fullmatch(text) for spelling in _DATES)), None)
+        if not match and re.fullmatch(r"\d{5}(?:\.\d+)?", text):
+            raise ValueError("looks like a spreadsheet's serial number; format the column as dates and save again")
         if not match:
             raise ValueError("is not a date with a day, a month and a four-digit year (see `date_format` and `null`)")
         if match.re is _DATES[0]:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from martetl.sources.files.clean_lines import Layout, clean_reach
 from martetl.sources.files.document import BATCH_BYTES, MAX_RECORD, BadRow, Batch, CleanCsv, Document
-from martetl.sources.files.header import HEAD_ROWS, Line, declared_in, find_header
+from martetl.sources.files.header import HEAD_ROWS, Line, declared_in, find_header, without_totals
 from martetl.sources.files.lines import Lines
 
 _FIRST_STRETCH = 1 << 15
@@ -36,7 +36,7 @@ def read(document: Document) -> Iterator[Batch | CleanCsv]:
             yield from _body(document, layout, lines, rows, fullest)
         while rows.read(_LONGEST_STRETCH):
             yield rows.flush()
-        yield rows.flush()
+        yield without_totals(rows.batch, document)
 
 
 def _body(document: Document, layout: Layout, lines: Lines, rows: "_Rows", fullest: int) -> Iterator[Batch | CleanCsv]:
@@ -93,7 +93,7 @@ class _Rows:
         self._lines = lines
         self._record: list[str] = []
         self._parser = _parser(self._feed(), layout.delimiter, document)
-        self._batch = Batch("line", layout.names)
+        self.batch = Batch("line", layout.names)
         self.size = 0
 
     def _feed(self) -> Iterator[str]:
@@ -102,12 +102,18 @@ class _Rows:
             yield line
 
     def flush(self) -> Batch:
-        batch, self._batch, self.size = self._batch, Batch("line", self._layout.names), 0
+        """All rows so far but the last, which may turn out to be the file's totals."""
+        batch, self.size = self.batch, 0
+        self.batch = Batch("line", batch.names, batch.rows[-1:], batch.numbers[-1:])
+        del batch.rows[-1:], batch.numbers[-1:]
+        if self.batch.numbers:  # so that `max_rows` still meets rows in their order
+            self.batch.bad = [bad for bad in batch.bad if bad.number > self.batch.numbers[0]]
+            del batch.bad[len(batch.bad) - len(self.batch.bad) :]
         return batch
 
     def read(self, size: int) -> bool:
         """Read the records that start in the next `size` bytes. False at the end of the file."""
-        lines, batch, record, layout = self._lines, self._batch, self._record, self._layout
+        lines, batch, record, layout = self._lines, self.batch, self._record, self._layout
         if not lines.waiting and not lines.queue(size):
             return False
         named, quote = len(layout.names), layout.quote

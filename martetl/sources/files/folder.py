@@ -41,18 +41,15 @@ class File(NamedTuple):
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern matches the end of the path, from the start of some folder's name or the file's."""
-    path = path.lower()
+    """Whether a pattern's last part matches the file's name, and its folders, if it has any, are among the file's."""
+    above, _, name = f"/{path.lower()}".rpartition("/")
     for pattern in patterns:
-        wanted = pattern.lower().replace("\\", "/").removeprefix("./").replace("**/", "\0").split("\0")
-        depth = wanted[-1].count("/") + 1
-        for name in {path, path.removesuffix(".gz")}:
-            parts = name.split("/")
-            tail, above = "/".join(parts[-depth:]), "/".join(["", *parts[:-depth], ""])
-            if (tail == wanted[-1] or fnmatchcase(tail, wanted[-1])) and fnmatchcase(
-                above, f"*/{'*'.join(wanted[:-1])}*"
-            ):
-                return True
+        folders, _, wanted = pattern.lower().replace("\\", "/").removeprefix("./").lstrip("/").rpartition("/")
+        folders = f"/{folders}".replace("/**", "*").rstrip("/")
+        if fnmatchcase(f"{above}/", f"*{folders}/*") and any(
+            spelling == wanted or fnmatchcase(spelling, wanted) for spelling in (name, name.removesuffix(".gz"))
+        ):
+            return True
     return False
 
 
@@ -93,7 +90,9 @@ class Folder:
         try:
             yield
         except _DAMAGE as error:
-            raise BadFileError(f"{path} is damaged or incomplete: {error}") from None
+            raise BadFileError(
+                f"{path} is damaged or incomplete ({error}); replace it, or list it in `exclude`"
+            ) from None
         except MartetlError:
             raise
         except Exception as error:  # each fsspec back end has its own
@@ -154,10 +153,15 @@ class Folder:
             except FileNotFoundError:
                 return None
 
-    def stamp(self, stored: str) -> str | None:
-        """None if the file is gone."""
+    def has(self, stored: str, stamp: str) -> bool:
+        """Whether the file is still as it was listed. Some back ends describe one file unlike a listing does."""
         info = self._info(stored)
-        return None if info is None else _stamp(info)
+        if info is None or _stamp(info) == stamp:
+            return info is not None
+        with self._failures(stored):
+            listed = self._system.ls(posixpath.dirname(self._full(stored)), detail=True)
+        name = posixpath.basename(stored)
+        return any(posixpath.basename(info["name"]) == name and _stamp(info) == stamp for info in listed)
 
     def fetch(self, file: File, scratch: Path) -> tuple[Path, str]:
         """A local, unpacked copy, which is the file itself or `scratch`, and the hash of its content."""

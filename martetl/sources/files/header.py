@@ -1,15 +1,18 @@
-"""Finds the header among the first rows of a delimited file or a sheet."""
+"""Finds what is not data in a delimited file or a sheet: a title, the header, and a row of totals."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from martetl.sources.files.document import Document, column_name, column_names
+from martetl.sources.files.document import BadRow, Batch, Document, column_name, column_names
 from martetl.sources.files.values import as_text
 
 HEAD_ROWS = 100
 _FIGURE = re.compile(r"[-+(]?\d[\d.,:/ T-]*\)?")
+
+
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum)\W*", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -47,6 +50,22 @@ def find_header(head: Sequence[Line], document: Document, unit: str) -> tuple[li
         raise document.error(str(error), f"{unit} {head[at].number}") from None
 
 
+def without_totals(last: Batch, document: Document) -> Batch:
+    """The file's last batch, with `on_totals` applied to its last row."""
+    policy = document.table.on_totals
+    if policy == "load" or not last.rows or (last.bad and last.bad[-1].number > last.numbers[-1]):
+        return last
+    label, *figures = [text for text in Line(0, last.rows[-1]).texts if text] or [""]
+    if _TOTAL.fullmatch(label) and figures and not any(re.search(r"[^\W\d]{2}", text) for text in figures):
+        number, row = last.numbers.pop(), last.rows.pop()
+        if policy == "ignore":
+            document.notes.append(f"totals on {last.unit} {number} left out")
+        else:
+            reason = 'this looks like a row of totals; set on_totals = "ignore", or "load" if it is data'
+            last.bad.append(BadRow(number, reason, as_text(list(row))))
+    return last
+
+
 def _below_title(head: Sequence[Line], document: Document) -> int:
     """Rows are passed over only if they cannot be data, and the row below them can be nothing but a header."""
     rows = [line.texts for line in head]
@@ -60,8 +79,12 @@ def _below_title(head: Sequence[Line], document: Document) -> int:
         if len(row) < usual or filled[at] * 2 <= len(row) + (at < len(rows) - 1 and "" in row[1:]):
             continue
         set_apart = at and head[at].number > head[at - 1].number + 1
+        figures_below = any(_FIGURE.fullmatch(text) for below in rows[at + 1 : at + 2] for text in below)
         titles = all(
-            filled[above] == 1 or "" in rows[above] or rows[above][0].endswith(":") or rows[above][0].startswith("#")
+            filled[above] == 1
+            or rows[above][0].endswith(":")
+            or rows[above][0].startswith("#")
+            or (above == at - 1 and "" in rows[above] and figures_below)  # names for groups of columns
             for above in range(at)
         )
         if at and any(map(_FIGURE.fullmatch, row[:1] if set_apart else row)):

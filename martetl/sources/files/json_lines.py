@@ -42,5 +42,8 @@ def _records(document: Document) -> Iterator[tuple[int, Any, int]]:
                 except RecursionError:
                     record = BadRow(lines.number, TOO_DEEP, line.decode().rstrip())
                 except (msgspec.DecodeError, ArithmeticError) as error:
-                    record = BadRow(lines.number, f"the line is not one JSON value ({error})", line.decode().rstrip())
+                    hint = '; for a whole document, set format = "json"' if line.strip() in (b"[", b"{") else ""
+                    hint = "; JSON has no NaN or Infinity" if b"NaN" in line or b"Infinity" in line else hint
+                    reason = f"the line is not one JSON value ({error}){hint}"
+                    record = BadRow(lines.number, reason, line.decode().rstrip())
                 yield lines.number, record, len(line)

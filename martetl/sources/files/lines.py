@@ -17,7 +17,7 @@ class Lines:
         self._document = document
         self._file: TextIO = document.path.open(encoding=document.table.encoding, errors="surrogateescape", newline="")
         self._block = b""
-        self._at = 0
+        self._at = self._last_row = 0
         self._started = False
         self.waiting: deque[bytes] = deque()
         self.number = 0
@@ -41,11 +41,14 @@ class Lines:
         self._at = end
         return True
 
-    def take(self, reach: Callable[[bytes, int], int], line_end: bytes) -> bytes:
-        """The next lines as UTF-8, as far as `reach` says, given a block and where they start in it."""
+    def take(self, reach: Callable[[bytes, int, int], int], line_end: bytes) -> bytes:
+        """The next lines as UTF-8, as far as `reach` says, given a block and where they start and may end.
+
+        A block's last row is never taken, so that the file's is always looked at.
+        """
         if self.waiting or not self._fill():
             return b""
-        taken = self._block[self._at : reach(self._block, self._at)]
+        taken = self._block[self._at : reach(self._block, self._at, max(self._last_row, self._at))]
         self._at += len(taken)
         self.number += taken.count(line_end[-1:])
         return taken
@@ -70,4 +73,5 @@ class Lines:
         except UnicodeEncodeError as error:
             line = first + len(_LINE_END.findall(text[: error.start].encode()))
             raise document.error(f"the byte 0x{ord(text[error.start]) & 255:02X} {advice}", f"line {line}") from None
+        self._last_row = self._block.rstrip(b" \t\r\n,;|").rfind(b"\n") + 1
         return bool(self._block)

@@ -43,7 +43,7 @@ class _Copies:
         return self._last[1]
 
     def check_unchanged(self, file: File) -> None:
-        if self._folder.stamp(file.stored) != file.stamp:
+        if not self._folder.has(file.stored, file.stamp):
             raise LoadError(f"{file.stored} changed while it was read; run again once it is complete")
 
 
@@ -73,7 +73,7 @@ class FileReader(Reader):
 
     def extract(self, request: Request, landing: Landing) -> Extract:
         folder = self._folder()
-        files, shared = self._find(folder, request, move_bad=not getattr(request, "rehearsal", False))
+        files, shared = self._find(folder, request, move_bad=not request.rehearsal)
         with TemporaryDirectory(prefix="martetl-") as scratch:
             copies = _Copies(folder, Path(scratch, "unpacked"), self._cancelled)
             loaded = Loaded(request, files, copies.digest)
@@ -84,7 +84,7 @@ class FileReader(Reader):
             except BadFileError as error:
                 if file := copies.current:
                     copies.check_unchanged(file)
-                    self._quarantine(folder, file.stored, error, move=not getattr(request, "rehearsal", False))
+                    self._quarantine(folder, file.stored, error, move=not request.rehearsal)
                 raise
             leaving = self._leaving(files, shared, loaded)
         if request.initial and (gone := loaded.gone()):
@@ -165,7 +165,7 @@ class FileReader(Reader):
             return None
         folder = self._folder()
         for stored, stamp in extract.position.get("leaving", {}).items():
-            if folder.stamp(stored) != stamp:  # another table has moved it, or a new file has taken its name
+            if not folder.has(stored, stamp):  # another table has moved it, or a new file has taken its name
                 continue
             if archive:
                 done.append(f"moved {stored} to {folder.move(stored, archive)}")

@@ -1,7 +1,8 @@
 """A sheet of a workbook. calamine holds the sheet in memory, so its size is checked first."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 from xml.etree.ElementTree import ParseError, fromstring
@@ -11,7 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTyp
 
 from martetl.errors import did_you_mean
 from martetl.sources.files.document import BadRow, Batch, Document, check_unpacked
-from martetl.sources.files.header import HEAD_ROWS, Line, declared_in, find_header
+from martetl.sources.files.header import HEAD_ROWS, Line, declared_in, find_header, without_totals
 from martetl.sources.files.values import as_text
 
 MAX_CELLS = 100_000_000
@@ -35,11 +36,15 @@ def read(document: Document) -> Iterator[Batch]:
     if not (head := list(islice(lines, HEAD_ROWS))):
         return
     names, last = find_header(head, document, "row")
-    rows = (line for line in chain(head, lines) if line.number > last)
-    width, nulls = len(names), document.table.null
-    while True:
-        batch = Batch("row", names)
-        for number, cells in islice(rows, _BATCH_ROWS):
+    margin = min((_indent(line) for line in head if line.number >= last), default=0) if document.table.header else 0
+    names, nulls = names[margin:], document.table.null
+    width, batch = len(names), Batch("row", names)
+    for number, cells in chain(head, lines):
+        if number > last:
+            if len(batch.rows) + len(batch.bad) >= _BATCH_ROWS:
+                yield batch
+                batch = Batch("row", names)
+            outside, cells = [*cells[:margin], *cells[margin + width :]], cells[margin : margin + width]
             if CellError in map(type, cells):
                 errors = {at: cell.value for at, cell in enumerate(cells) if isinstance(cell, CellError)}
                 cells = [errors.get(at, cell) for at, cell in enumerate(cells)]
@@ -47,24 +52,44 @@ def read(document: Document) -> Iterator[Batch]:
                     reason = "the cell holds an error (if it stands for no value, list it in `null`)"
                     batch.bad.append(BadRow(number, reason, as_text(cells), names[at - 1], errors[at - 1]))
                     continue
-            if len(cells) > width and any(Line(number, cells[width:]).texts):
+            if outside and Line(number, outside).texts:
                 batch.bad.append(
                     BadRow(number, f"the row has a value beyond its {width} named columns", as_text(cells))
                 )
                 continue
             batch.rows.append(cells if len(cells) == width else [*cells, *[None] * width][:width])
             batch.numbers.append(number)
-        yield batch
-        if len(batch.rows) + len(batch.bad) < _BATCH_ROWS:
-            return
+    yield without_totals(batch, document)
+
+
+def _indent(line: Line) -> int:
+    return next(at for at, text in enumerate(line.texts) if text)
+
+
+def _unmerged(
+    rows: Iterable[list[Any]], ranges: Iterable[tuple[tuple[int, int], tuple[int, int]]], left: int
+) -> Iterator[list[Any]]:
+    """A cell that is merged over several rows holds its value in each of them."""
+    starts = defaultdict(list)
+    for (top, column), (bottom, _) in ranges:
+        starts[top].append((column - left, bottom))
+    spans: list[tuple[int, int, Any]] = []
+    for number, cells in enumerate(rows):
+        if spans := [span for span in spans if span[1] >= number]:
+            for at, _, value in spans if any(cell is not None for cell in cells) else ():
+                cells[at] = value
+        spans += [(at, bottom, cells[at]) for at, bottom in starts.get(number, ()) if 0 <= at < len(cells)]
+        yield cells
 
 
 def _lines(workbook: CalamineWorkbook, name: str, document: Document) -> Iterator[Line]:
-    _inspect(name, document)
-    sheet = workbook.get_sheet_by_name(name)
+    merged = _inspect(name, document)
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=merged)
     if not sheet.start:
         return iter(())
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
+    if merged:
+        rows = _unmerged(rows, sheet.merged_cell_ranges, sheet.start[1])
     numbered = islice(enumerate(rows, 1), document.table.skip_rows or 0, None)
     return (
         Line(number, cells)
@@ -94,20 +119,21 @@ def _choose(workbook: CalamineWorkbook, document: Document) -> Iterator[Line]:
     return found[named[0]][1] if named else iter(())
 
 
-def _inspect(name: str, document: Document) -> None:
-    """Refuse what calamine would take badly in an xlsx sheet: a formula with no result, or a vast range."""
+def _inspect(name: str, document: Document) -> bool:
+    """Whether an xlsx sheet has merged cells. Refuses a formula with no result, and a vast range."""
     if not is_zipfile(document.path):
-        return
+        return False
     with ZipFile(document.path) as zipped:
         if "xl/workbook.xml" not in zipped.namelist():
-            return
+            return False
         sheets = {s.get("name"): s.attrib for s in fromstring(zipped.read("xl/workbook.xml")).iterfind(".//{*}sheet")}
         link = next(value for key, value in sheets[name].items() if key.endswith("}id"))
         target = {r.get("Id"): r.attrib["Target"] for r in fromstring(zipped.read("xl/_rels/workbook.xml.rels"))}[link]
-        width, height, tail = 26, 0, b""
+        width, height, tail, merged = 26, 0, b"", False
         with zipped.open(target[1:] if target.startswith("/") else f"xl/{target}") as part:
             while block := part.read(1 << 20):
                 block, tail = tail + block, block[-(1 << 14) :]
+                merged = merged or b"mergeCell " in block
                 if b"<f" in block and (cell := _UNCALCULATED.search(block)):
                     problem = "a formula has no saved result; open the workbook in a spreadsheet and save it"
                     raise document.error(problem, f"cell {cell[1].decode()}")
@@ -117,3 +143,4 @@ def _inspect(name: str, document: Document) -> None:
                     height = max(height, int(rows[-1]))
     if width * height > MAX_CELLS:
         raise document.error(f"sheet {name} spans {height:,} rows of {width:,} cells; the limit is {MAX_CELLS:,} cells")
+    return merged

@@ -32,6 +32,7 @@ from martetl.sources.files.values import Converter, as_text, converter
 from martetl.sources.reader import Landing, Reject, Request
 
 _FILE = Column(FILE_COLUMN)
+_HEADED = ("csv", "xlsx", "parquet")
 
 
 def declared_columns(name: str, table: Table) -> dict[str, Column]:
@@ -60,6 +61,7 @@ class Sink:
         """Whether `max_rows` left rows unread."""
         self._name = request.name
         self._existing = request.types
+        self._full = request.full
         self._size = size
         self._headed = False
         stored = [] if request.initial else (request.position or {}).get("columns", [])
@@ -69,10 +71,20 @@ class Sink:
         """Land one document. Returns how many rows it had, bad ones included, and notes for the log."""
         document = Document(path, label, self.table, self.columns, from_http=not self.labelled)
         rows = _Load(self, document, format_).run()
-        self._headed |= format_ in ("csv", "xlsx", "parquet") and bool(self.columns)
+        self._headed |= format_ in _HEADED and bool(self.columns)
         if not rows and not self.cut and self.table.on_no_rows == "fail":
             raise document.error('there are no rows, and on_no_rows = "fail"')
         return rows, document.notes
+
+    def check_header(self, names: Sequence[str], document: Document) -> None:
+        """A file with none of the table's columns is another kind of file, or is misread."""
+        typed = [name for name, column in self.declared.items() if column.kind is not Kind.TEXT]
+        expected = list(self.declared) if typed else [*self.columns] or ([] if self._full else [*self._earlier])
+        if expected and set(names).isdisjoint(expected):
+            raise document.error(
+                f"its columns are {', '.join(names)[:300]}, and none of {', '.join(expected)[:300]}."
+                f"{did_you_mean(expected[0], names)} Check `columns`, `delimiter` and `header`, or list it in `exclude`."
+            )
 
     def declare(self, batch: Batch, document: Document) -> None:
         new = [name for name in batch.names if name not in self.columns]
@@ -99,6 +111,8 @@ class Sink:
         every = self.columns | {
             name: c for name, c in (self._earlier | self.declared).items() if name not in self.columns
         }
+        if seen:
+            self.landing.wanted(list(every))  # lets the landing check the names in `select`, `drop` and `rename`
         if every or self.labelled:
             self.landing.declare([*every.values(), *[_FILE] * self.labelled])
         plain = (Column(name) if name in self.declared else column for name, column in seen.items())
@@ -166,12 +180,14 @@ class _Load:
 
     def _parts(self) -> Iterator[CleanCsv | tuple[list[Column], list[Row]]]:
         sink = self._sink
-        for part in formats.read(self._format, self._document):
+        for number, part in enumerate(formats.read(self._format, self._document)):
             if sink.cancelled.is_set():
                 raise CancelledError
             if isinstance(part, CleanCsv):
                 yield part
                 continue
+            if not number and self._format in _HEADED:
+                sink.check_header(part.names, self._document)
             sink.declare(part, self._document)
             if sink.room is not None:
                 numbers = sorted([*part.numbers, *(bad.number for bad in part.bad)])
