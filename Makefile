@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+unexport PYTHONDONTWRITEBYTECODE  # tests start many processes
 
 .PHONY: demo test lint benchmark
 
