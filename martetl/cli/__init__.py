@@ -1,5 +1,10 @@
-"""The command line: a shell over the library, and the one place where errors become exit codes."""
+"""The command line: a shell over the library, and the one place where errors become exit codes.
 
+A command's module imports the library inside the command, so that `--help` and completion need only click.
+"""
+
+import io
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -7,6 +12,7 @@ from typing import Any
 import click
 
 from martetl import __version__, errors
+from martetl.cli.output import say, unbreakable
 from martetl.secrets import hide
 
 _EXIT_CODES = {
@@ -15,7 +21,7 @@ _EXIT_CODES = {
     errors.PostEtlError: 4,
     errors.OutcomeUnknownError: 5,
 }
-_MODULES = ["running"]
+_MODULES = ["projects", "running", "watching", "querying"]
 
 
 def exit_code(error: errors.MartetlError) -> int:
@@ -24,24 +30,46 @@ def exit_code(error: errors.MartetlError) -> int:
     return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
 
 
+def _show_bug(kind: type[BaseException], error: BaseException, trace: object) -> None:
+    from traceback import format_exception
+
+    say("".join(format_exception(error)).rstrip(), err=True)
+
+
 class _Martetl(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except errors.MartetlError as error:
-            click.echo(hide(f"error: {error}"), err=True)
+            with unbreakable():
+                say(f"error: {error}", err=True, colour="red")
+                for note in getattr(error, "__notes__", ()):
+                    say(note, err=True)
             ctx.exit(exit_code(error))
+        except click.UsageError as error:
+            error.message = hide(error.message)
+            raise
         except KeyboardInterrupt:
             ctx.exit(130)
 
 
-@click.group(cls=_Martetl, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("-C", "folder", type=click.Path(path_type=Path), default=".", metavar="DIR", help="The project's folder.")
+@click.group(cls=_Martetl, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "-C",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    metavar="DIR",
+    help="The project's folder. Default: the current one.",
+)
 @click.version_option(__version__, prog_name="martetl")
 @click.pass_context
 def main(context: click.Context, folder: Path) -> None:
     """Load a data mart in stages, all or nothing."""
     context.obj = folder
+    sys.excepthook = _show_bug
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 for _module in _MODULES:

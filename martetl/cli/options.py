@@ -1,0 +1,59 @@
+"""The options that several commands share."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from martetl.errors import ConfigError
+
+
+class _Age(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "age"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from martetl.project.settings import seconds
+
+        try:
+            return seconds(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all(value.find("=") > 0 for value in values):
+        raise click.BadParameter("write it as NAME=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _step_names(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from martetl.project.project import load_project
+    from martetl.run.plan import all_steps
+
+    with suppress(ConfigError):
+        steps = all_steps(load_project(context.find_root().params.get("folder") or Path()))
+        return sorted({step.name for step in steps if step.name.startswith(typed)})
+    return []
+
+
+AGE = _Age()
+as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+load_type = click.option("--initial/--incremental", default=None, help="Default: initial until a run has published.")
+select = click.option(
+    "--select",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=_step_names,
+    help="Only this table, script or task, and what depends on it. May be repeated.",
+)
+params = click.option(
+    "--param",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_pairs,
+    help="A parameter for Python steps, over those of `[params]`. May be repeated.",
+)
+run_id = click.option(
+    "--run", "run_id", type=click.IntRange(1, 2**63 - 1), metavar="N", help="This run. Default: the newest."
+)

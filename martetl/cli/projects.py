@@ -1,0 +1,68 @@
+"""The commands that set a project up: init and db."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from martetl.cli import options
+from martetl.cli.output import command, say, say_json
+from martetl.errors import MartetlError
+
+if TYPE_CHECKING:
+    from martetl.db.postgresql.embedded import Embedded
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.option("--example", is_flag=True, help="Copy the example mart of adverse event reports.")
+@click.pass_obj
+def init(folder: Path, directory: Path, example: bool) -> None:
+    """Create a project in DIR, by default the current folder."""
+    from martetl.project import starter
+
+    folder /= directory
+    starter.create(folder, example=example)
+    say(f"Created {folder / 'config/martetl.toml'} and {folder / 'sql'}.")
+    say(f"{'Next' if example else 'Name your sources and tables in the config, then'}: {command(folder, 'run')}")
+
+
+@click.group()
+def db() -> None:
+    """Keep the embedded server up. Otherwise it lives for one command."""
+
+
+def _embedded(folder: Path) -> "Embedded":
+    from martetl.db.postgresql.embedded import Embedded
+    from martetl.project.project import config_text
+
+    config_text(folder)  # only a project has a server, but a mistake in its config must not keep that from stopping
+    return Embedded(folder.resolve())
+
+
+@db.command()
+@click.pass_obj
+def start(folder: Path) -> None:
+    """Start the embedded server, keep it up, and print its URL."""
+    say(_embedded(folder).start())
+
+
+@db.command()
+@click.pass_obj
+def stop(folder: Path) -> None:
+    """Stop the embedded server."""
+    _embedded(folder).stop()
+    say("The embedded server is down.", err=True)
+
+
+@db.command()
+@options.as_json
+@click.pass_obj
+def url(folder: Path, as_json: bool) -> None:
+    """Print the embedded server's URL, for psql and other tools. Exits with 1 if it is down."""
+    if not (found := _embedded(folder).url()):
+        raise MartetlError(f"the embedded server is down. Start it with: {command(folder, 'db', 'start')}")
+    return say_json({"url": found}) if as_json else say(found)
+
+
+COMMANDS = [init, db]
