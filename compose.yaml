@@ -3,6 +3,8 @@
 #   docker compose up --wait                    postgresql://postgres:martetl@127.0.0.1:5432/postgres
 #   docker compose --profile oracle up --wait   oracle://martetl:martetl@127.0.0.1:1521/FREEPDB1
 #   docker compose --profile citus up --wait    postgresql://postgres@127.0.0.1:5433/postgres
+#
+# The tests make their own users, so MARTETL_TEST_ORACLE_URL is oracle://system:martetl@127.0.0.1:1521/FREEPDB1.
 
 x-postgresql-health: &postgresql-health
   test: pg_isready --host 127.0.0.1 --username postgres
