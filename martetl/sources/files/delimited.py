@@ -217,12 +217,14 @@ def _layout(document: Document) -> tuple[Layout | None, int]:
         if not table.header:
             return 0, True, widths[len(table.columns)], 0
         width, rows = max(widths.items(), key=lambda pair: (pair[0] > 1, pair[1]), default=(0, 0))
-        named = max((declared_in(line, document) for line in head), default=0)
+        named = declared_in(head, document)
         is_table = width > 1 and (rows * 2 > len(head) or len(head[0].cells) > 1)
-        if named and len(head[0].cells) == 1 and declared_in(head[0], document):
+        if named[0] and len(head[0].cells) == 1:
             is_table = False
-        return named, is_table, rows * is_table, width * is_table
+        return max(named), is_table, rows * is_table, width * is_table
 
+    sample = "".join(text)
+    choices = choices[0] + "".join(other for other in choices[1:] if other in sample)
     heads = {delimiter: _head(text, above, delimiter, document) for delimiter in choices}
     delimiter = max(choices, key=fit) if len(choices) > 1 else choices
     head, ends = heads[delimiter]

@@ -17,7 +17,7 @@ MAX_COLUMNS = 1500
 MAX_NESTING = 200
 FREE_UNPACKED = 256 << 20
 MAX_UNPACKED_RATIO = 200
-BATCH_BYTES = 2 << 20
+BATCH_BYTES = 1 << 20
 
 
 class BadFileError(LoadError):
@@ -78,7 +78,7 @@ class Document:
 def column_name(heading: str) -> str:
     """`Dose (mg)` as `dose_mg`. Letter case never matters, so `CaseID` is `caseid`."""
     text = unicodedata.normalize("NFKC", heading).lower()
-    kept = "".join(c if c.isalnum() or c == "_" or unicodedata.category(c)[0] == "M" else " " for c in text)
+    kept = re.sub(r"[^\w ]", lambda found: found[0] if unicodedata.category(found[0])[0] == "M" else " ", text)
     return re.sub(r"[ _]* [ _]*", "_", kept.strip())
 
 

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from martetl.sources.files.document import BadRow, Batch, Document, column_name, column_names
 from martetl.sources.files.values import as_text
@@ -15,13 +17,14 @@ _FIGURE = re.compile(r"[-+(]?\d[\d.,:/ T-]*\)?")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum)\W*", re.IGNORECASE)
 
 
-class Line(NamedTuple):
+@dataclass
+class Line:
     """A row that is not blank, with its number in the file."""
 
     number: int
     cells: Sequence[Any]
 
-    @property
+    @cached_property
     def texts(self) -> list[str]:
         """Its cells, up to the last that holds something."""
         texts = ["" if cell is None else as_text(cell).strip() for cell in self.cells]
@@ -30,10 +33,14 @@ class Line(NamedTuple):
         return texts
 
 
-def declared_in(line: Line, document: Document) -> int:
-    """How many of the names in `columns` the row holds."""
-    declared = set(map(column_name, document.table.columns))
-    return len(declared.intersection(column_name(text) for text in line.texts if len(text) < 200)) if declared else 0
+def declared_in(head: Sequence[Line], document: Document) -> list[int]:
+    """How many of the names in `columns` each row holds, up to the first that holds them all."""
+    declared, counts = set(map(column_name, document.table.columns)), []
+    for line in head if declared else ():
+        counts.append(len(declared.intersection(column_name(text) for text in line.texts if len(text) < 200)))
+        if counts[-1] == len(declared):
+            break
+    return counts or [0]
 
 
 def find_header(head: Sequence[Line], document: Document, unit: str) -> tuple[list[str], int]:
@@ -68,9 +75,9 @@ def without_totals(last: Batch, document: Document) -> Batch:
 
 def _below_title(head: Sequence[Line], document: Document) -> int:
     """Rows are passed over only if they cannot be data, and the row below them can be nothing but a header."""
-    rows = [line.texts for line in head]
+    named = declared_in(head, document)
+    rows = [line.texts for line in (head[: len(named)] if max(named) else head)]
     filled = [sum(map(bool, row)) for row in rows]
-    named = [declared_in(line, document) for line in head]
     if max(named):
         first = named.index(max(named))
         return 0 if named[0] and filled[0] >= filled[first] else first

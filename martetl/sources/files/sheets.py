@@ -39,7 +39,8 @@ def read(document: Document) -> Iterator[Batch]:
     margin = min((_indent(line) for line in head if line.number >= last), default=0) if document.table.header else 0
     names, nulls = names[margin:], document.table.null
     width, batch = len(names), Batch("row", names)
-    for number, cells in chain(head, lines):
+    for line in chain(head, lines):
+        number, cells = line.number, line.cells
         if number > last:
             if len(batch.rows) + len(batch.bad) >= _BATCH_ROWS:
                 yield batch
@@ -110,7 +111,7 @@ def _choose(workbook: CalamineWorkbook, document: Document) -> Iterator[Line]:
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible:
             lines = _lines(workbook, sheet.name, document)
             if head := list(islice(lines, HEAD_ROWS)):
-                found[sheet.name] = max(declared_in(line, document) for line in head), chain(head, lines)
+                found[sheet.name] = max(declared_in(head, document)), chain(head, lines)
     named = [name for name in found if found[name][0]] or list(found)
     if len(named) > 1:
         raise document.error(f"the sheets {', '.join(named)} all hold data; choose one with `sheet`")

@@ -83,7 +83,7 @@ class Sink:
         if expected and set(names).isdisjoint(expected):
             raise document.error(
                 f"its columns are {', '.join(names)[:300]}, and none of {', '.join(expected)[:300]}."
-                f"{did_you_mean(expected[0], names)} Check `columns`, `delimiter` and `header`, or list it in `exclude`."
+                f"{did_you_mean(expected[0], names)} Check `columns`, `delimiter` and `header`, or `exclude` it."
             )
 
     def declare(self, batch: Batch, document: Document) -> None:
