@@ -12,9 +12,14 @@ FOR_POSTGRESQL_15 = {
 }
 
 
-def with_sampling(execute):
-    """The Mirror does not translate the SAMPLE clause."""
-    return lambda self, sql, binds=(): execute(self, re.sub(r" SAMPLE BLOCK \(", " TABLESAMPLE SYSTEM (", sql), binds)
+def rewriting(execute):
+    """The Mirror does not translate the SAMPLE clause, and takes the words of a comment for names."""
+
+    def rewritten(self, sql, binds=()):
+        sql = re.sub(r"(?m)^ *--.*", "", sql).replace(" SAMPLE BLOCK (", " TABLESAMPLE SYSTEM (")
+        return execute(self, sql, binds)
+
+    return rewritten
 
 
 if __name__ == "__main__":
@@ -23,5 +28,5 @@ if __name__ == "__main__":
             for old, new in FOR_POSTGRESQL_15.items():
                 text = text.replace(old, new)
             setattr(postgres, name, text)
-    postgres.PostgresBackend.execute = with_sampling(postgres.PostgresBackend.execute)
+    postgres.PostgresBackend.execute = rewriting(postgres.PostgresBackend.execute)
     launcher.main()

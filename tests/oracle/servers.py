@@ -4,7 +4,6 @@ The URL names a login that may create users, such as SYSTEM. Each test gets user
 """
 
 import os
-import socket
 import subprocess
 import sys
 import uuid
@@ -107,13 +106,12 @@ def standin(cluster):
 
     def listening():
         assert process.poll() is None, "the stand-in did not start"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        with suppress(oracledb.OperationalError, ConnectionRefusedError):
+            return server.sql("SELECT 1 FROM dual")  # the first login installs Oracle's dictionary
 
     with subprocess.Popen(command, env=os.environ | {"MIRROR_USERS": f"admin:{PASSWORD}"}) as process:
         try:
             wait_until(listening)
-            server.sql("SELECT 1 FROM dual")  # the first login installs Oracle's dictionary
             database.sql(MISSING_FUNCTIONS)
             yield server
         finally:

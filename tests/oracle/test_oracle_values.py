@@ -13,6 +13,7 @@ from martetl.db.source import Origin
 from martetl.db.types import Column, Kind, Relation, typed_column
 from martetl.errors import LoadError
 from oracle.servers import needs_real_server
+from oracle.statements import recording
 
 INDIA = timezone(timedelta(hours=5, minutes=30))
 SAMPLES = {
@@ -185,3 +186,15 @@ def test_text_of_more_than_4000_bytes_is_refused(session, schema):
     columns = [Column("note")]
     with pytest.raises(LoadError, match="column note, row 1: the value has 6000 bytes"):
         session.load_rows(table_of(session, schema, columns), columns, [("é" * 3000,)])
+
+
+@needs_real_server("the stand-in refuses direct path loads")
+def test_direct_path_is_used_and_exact(session, schema):
+    types = ["bigint", "numeric", "double precision", "timestamp", "text"]
+    columns = [typed_column(f"c{at}", type_, "postgresql") for at, type_ in enumerate(types)]
+    rows = [tuple(SAMPLES[type_][n % 3] for type_ in types) for n in range(3000)]
+    table, sent = table_of(session, schema, columns), []
+    with recording(sent):
+        session.load_rows(table, columns, rows)
+    assert not [statement for statement in sent if statement.startswith("INSERT")]
+    assert sorted(session.stream("SELECT * FROM stg_t")[1]) == sorted(rows)

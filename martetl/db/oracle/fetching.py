@@ -90,8 +90,13 @@ def _months(value: Any) -> str:
     return f"{'-' if min(value) < 0 else '+'}{abs(value.years)}-{abs(value.months)}"
 
 
-def _variables(zoned: frozenset[str] = frozenset()) -> Callable[[oracledb.Cursor, FetchInfo], Any]:
-    """An output type handler. The columns named in `zoned` hold UTC."""
+def _variables(
+    zoned: frozenset[str] = frozenset(), *, lobs: bool = True
+) -> Callable[[oracledb.Cursor, FetchInfo], Any]:
+    """An output type handler. The columns named in `zoned` hold UTC.
+
+    Once `lobs` are asked for inline, the driver describes them as LONG.
+    """
 
     def variable(cursor: oracledb.Cursor, info: FetchInfo) -> Any:
         type_, rows = _type_name(info), cursor.arraysize
@@ -100,7 +105,7 @@ def _variables(zoned: frozenset[str] = frozenset()) -> Callable[[oracledb.Cursor
         if type_ == "NUMBER":
             return cursor.var(int if info.precision and info.scale == 0 else Decimal, arraysize=rows)
         if type_ in _INLINE:
-            return cursor.var(_INLINE[type_], arraysize=rows)
+            return cursor.var(_INLINE[type_], arraysize=rows) if lobs else None
         if type_ == "INTERVAL_YM":
             return cursor.var(info.type_code, arraysize=rows, outconverter=_months)
         if info.is_json:  # text under an IS JSON constraint stays text
@@ -148,19 +153,19 @@ def stream(link: Link, query: str, batch_size: int, scn: int | None = None) -> t
     with link.call(query):
         cursor = link.connection.cursor()
         # Until the first fetch Oracle only opens the query, so it can still be exchanged for a more exact one.
-        cursor.arraysize, cursor.prefetchrows, cursor.outputtypehandler = batch_size, 0, _variables()
+        cursor.arraysize, cursor.prefetchrows, cursor.outputtypehandler = batch_size, 0, _variables(lobs=False)
         cursor.execute(query)
         infos = cursor.description or []
         _refuse(infos, _UNREADABLE, "martetl cannot read. Convert it in a `query`, or leave it out with `drop`")
         flagged = [at for at, info in enumerate(infos) if _flag(info)]
-        rows = _batch_rows(infos, batch_size)
-        if flagged or rows < batch_size or any(_type_name(info) in _CONVERSIONS for info in infos):
+        converted = flagged or any(_type_name(info) in _CONVERSIONS for info in infos)
+        if converted or _batch_rows(infos, batch_size) < batch_size:
             zoned = (f"C{at}" for at, info in enumerate(infos) if _CONVERSIONS.get(_type_name(info)) == _IN_UTC)
             cursor.close()
             cursor = link.connection.cursor()
-            cursor.arraysize, cursor.outputtypehandler = rows, _variables(frozenset(zoned))
-            cursor.prefetchrows = 0
-            cursor.execute(_exact(query, infos, flagged))
+            cursor.arraysize, cursor.prefetchrows = _batch_rows(infos, batch_size), 0
+            cursor.outputtypehandler = _variables(frozenset(zoned))
+            cursor.execute(_exact(query, infos, flagged) if converted else query)
     columns = described(infos)
     return columns, chain.from_iterable(_batches(link, cursor, columns, flagged) if infos else ())
 

@@ -67,7 +67,7 @@ def stamps(
     """`versions` is what is already known from the dictionary. It is added to."""
     versions |= _versions(link, [relation for relation in relations if relation not in versions])
     found: dict[Relation, str | None] = dict.fromkeys(relations)
-    watched = [relation for relation in relations if versions[relation]]
+    watched = sorted(relation for relation in relations if versions[relation])
     counts = " UNION ALL ".join(
         f"SELECT {at} AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = {text(table.name)}) AS w,"
         f" CASE WHEN EXISTS (SELECT 1 FROM {ORACLE.table(table)}) THEN 1 ELSE 0 END AS filled FROM dual"
