@@ -1,0 +1,190 @@
+"""Reads what the page shows from the log tables, within limits that keep the file small."""
+
+from datetime import datetime
+from itertools import zip_longest
+from typing import Any
+
+from msgspec import Struct
+
+from martetl import __version__
+from martetl.ledger import log
+from martetl.ledger.records import RunRecord, StepRecord, elapsed
+from martetl.report.graph import Node, nodes
+from martetl.report.masking import GAP, Masker
+from martetl.run.reading import OpenProject
+from martetl.run.user_steps import PHASE_OF
+from martetl.secrets import hide
+
+MAX_RUNS = 1000
+MAX_DETAILED_RUNS = 60
+MAX_STEPS = 12_000
+MAX_REJECTS = 20
+MAX_TEXT = 4000
+MAX_SHORT_TEXT = 500
+
+
+class Step(Struct, array_like=True):
+    """There are thousands, so the page gets each as a list. `main.js` names the fields again."""
+
+    phase: str
+    name: str
+    hook: str | None
+    status: str
+    start: float
+    """Seconds into the run."""
+    seconds: float | None
+    rows: tuple[int | None, ...]
+    """Read, inserted, updated, deleted and skipped."""
+    code: str | None
+    message: str
+    detail: str
+    masked: bool
+    statistics: dict[str, Any]
+
+
+class Rejects(Struct):
+    counts: list[tuple[str, str | None, int]]
+    """By table and column."""
+    first: list[list[str]]
+    """Table, place and column; with values, also the reason, the value and the record."""
+
+
+class Run(Struct, omit_defaults=True):
+    id: int
+    load_type: str
+    mode: str
+    status: str
+    started_at: datetime
+    seconds: float | None
+    published_at: datetime | None
+    escaped: bool = False
+    """A user's step committed, so a failure did not undo everything."""
+    steps: list[Step] = []
+    whole: bool = False
+    """Whether `steps` are all of them, or only those that failed."""
+    rejects: Rejects | None = None
+    facts: dict[str, str | None] = {}
+
+
+class Content(Struct):
+    name: str
+    version: str
+    made_at: datetime
+    values: bool
+    run_count: int
+    runs: list[Run]
+    tables: list[Node]
+    hooks: dict[str, str]
+    """Each point's phase."""
+
+
+def gather(opened: OpenProject, *, values: bool = False) -> Content:
+    records = opened.runs(MAX_RUNS)
+    masker = None if values else Masker(opened)
+    runs = {record.run_id: _run(record) for record in records}
+    room = MAX_STEPS
+    for record in _by_interest(records)[:MAX_DETAILED_RUNS]:
+        if room <= 0:
+            break
+        run = runs[record.run_id]
+        run.steps = [_step(step, run, masker, MAX_TEXT) for step in opened.steps(record)]
+        run.whole, run.facts = True, _facts(record)
+        run.rejects = _rejects(opened, run.id, values=values)
+        room -= len(run.steps)
+    if others := [run.id for run in runs.values() if not run.whole and not run.status.startswith("SUCCEEDED")]:
+        where = f"status = 'FAILED' AND {opened.backend.dialect.among('run_id', others)}"
+        for step in log.steps(opened.ledger, opened.session, where):
+            runs[step.run_id].steps.append(_step(step, runs[step.run_id], masker, MAX_SHORT_TEXT))
+    return Content(
+        name=opened.project.root.name,
+        version=__version__,
+        made_at=opened.session.now(),
+        values=values,
+        run_count=opened.session.count(opened.ledger.relations["etl_run"]) if records else 0,
+        runs=list(runs.values()),
+        tables=nodes(opened.project, opened.tables()),
+        hooks=PHASE_OF,
+    )
+
+
+def _by_interest(records: list[RunRecord]) -> list[RunRecord]:
+    """The newest runs and the newest that had trouble, in turn."""
+    troubled = [record for record in records if record.status != "SUCCEEDED"]
+    return list({run.run_id: run for pair in zip_longest(records, troubled) for run in pair if run}.values())
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 3)
+
+
+def _text(text: str | None, limit: int) -> str:
+    text = hide(text or "")
+    return text if len(text) <= limit else f"{text[:limit]}{GAP} ({len(text) - limit:,} more characters in the log)"
+
+
+def _run(record: RunRecord) -> Run:
+    return Run(
+        record.run_id,
+        record.load_type,
+        record.run_mode,
+        record.status,
+        record.started_at,
+        _rounded(elapsed(record)),
+        record.published_at,
+        escaped="NOT rolled back" in (record.message or ""),
+    )
+
+
+def _facts(record: RunRecord) -> dict[str, str | None]:
+    return {
+        "user": record.run_by,
+        "host": record.run_from,
+        "martetl": record.martetl_version,
+        "config": record.config_hash,
+        "SQL": record.sql_hash,
+        "hooks": record.hook_hashes,
+    }
+
+
+def _step(step: StepRecord, run: Run, masker: Masker | None, limit: int) -> Step:
+    logged = (step.message or "", step.detail or "")
+    message, detail = (masker.message(step), masker.detail(step)) if masker else logged
+    return Step(
+        step.phase,
+        step.step,
+        step.hook,
+        step.status,
+        round((step.started_at - run.started_at).total_seconds(), 3),
+        _rounded(elapsed(step)),
+        (step.rows_read, step.rows_inserted, step.rows_updated, step.rows_deleted, step.rows_skipped),
+        step.error_code,
+        _text(message, limit),
+        _text(detail, limit),
+        (message, detail) != logged,
+        _figures(step.statistics, values=not masker),
+    )
+
+
+def _figures(tree: dict[str, Any], *, values: bool) -> dict[str, Any]:
+    """A task may keep any text among its figures."""
+    return {
+        name: _figures(figure, values=values)
+        if isinstance(figure, dict)
+        else figure
+        if isinstance(figure, int | float)
+        else _text(str(figure) if values else GAP, MAX_SHORT_TEXT)
+        for name, figure in tree.items()
+    }
+
+
+def _rejects(opened: OpenProject, run_id: int, *, values: bool) -> Rejects | None:
+    session, rows = opened.session, f"FROM {opened.ledger.table('etl_reject')} WHERE run_id = {run_id}"
+    by = "table_name, column_name"
+    if not (counts := session.query(f"SELECT {by}, count(*) {rows} GROUP BY {by} ORDER BY {by}")):
+        return None
+    columns = "table_name, place, column_name" + (", reason, bad_value, record_text" if values else "")
+    first = session.query(session.dialect.limit(f"SELECT {columns} {rows}", MAX_REJECTS))
+    return Rejects(
+        [(table, column, int(count)) for table, column, count in counts],
+        [[_text(text, MAX_SHORT_TEXT) for text in row] for row in first],
+    )
