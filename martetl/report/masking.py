@@ -21,7 +21,9 @@ _NUMBER = re.compile(r"(?<![\w(])(?<!line )(?<!row )-?\d[\w.:+-]*")
 _RAISED = re.compile(r"P000[014]|ORA-20\d{3}")
 _EXCEPTION = re.compile(r"\b(\w*(?:Error|Exception|Exit)(?=: |\()|^\w+(?=\(.*\)$))")
 _RAISES = {"raise", "raise_application_error", "assert"}
-_OWN_LINE = re.compile(r"(?:computed|read|compared) in full: [^'\"]*|[\d,]+ slices of \S+|\S+: [\d,]+ rows?")
+_OWN_LINE = re.compile(
+    r"(?:computed|read|compared) in full: [^'\"]*|[\d,]+ slices of \S+|\S+: [\d,]+ rows?|no new files"
+)
 _FRAME = re.compile(
     r'^(?:SQL (?:statement|expression) "(?P<sql>(?s:.*?))"\n)?'
     r"(?P<frame>PL/pgSQL function \S+(?:\([^()\n]*\))? line \d+ at [\w ]+|ORA-06512: .*)$",

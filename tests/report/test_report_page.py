@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import require
+from harness import require, wait_until
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
@@ -132,8 +132,8 @@ def test_500_tables_and_more_than_1000_runs(project, visit):
     for n in range(500):
         project.file(f"sql/reporting/t{n}.sql", f"SELECT * FROM t{n // 3}" if n else "SELECT 1 AS n")
     project.mart.sql("""
-        INSERT INTO mart.etl_run (run_id, load_type, status, started_at, finished_at)
-        SELECT r, 'INCREMENTAL', CASE WHEN r % 10 = 0 THEN 'FAILED' ELSE 'SUCCEEDED' END,
+        INSERT INTO mart.etl_run (run_id, run_mode, load_type, status, started_at, finished_at)
+        SELECT r, 'run', 'INCREMENTAL', CASE WHEN r % 10 = 0 THEN 'FAILED' ELSE 'SUCCEEDED' END,
                now(), now() + r * interval '1s'
         FROM generate_series(2, 1100) r;
         INSERT INTO mart.etl_mart_log
@@ -169,6 +169,22 @@ def test_500_tables_and_more_than_1000_runs(project, visit):
     shows(page, 110)
     assert "the disk is full" in page.inner_text("#problems")
     assert "steps are left out" in page.inner_text("main")
+
+
+def test_a_live_run_and_the_same_run_once_its_process_is_gone(project, visit):
+    project.config('[hooks]\nafter_reporting = "audit"')
+    hook(project, "PERFORM pg_advisory_xact_lock(7)")
+    project.mart.sql("SELECT pg_advisory_lock(7)")
+    process = project.spawn("run")
+    wait_until(lambda: project.mart.value("SELECT to_regclass('stage.etl_stage_log')"))
+    wait_until(lambda: any(step["hook"] for step in project.log()))
+    assert "martetl stop" in visit().inner_text("#problems")
+    process.kill()
+    project.mart.sql("SELECT pg_advisory_unlock(7)")
+    wait_until(lambda: "Abandoned" in visit().title())
+    problems = visit().inner_text("#problems")
+    assert "the run's process ended during this step" in problems
+    assert "run --resume" in problems
 
 
 def test_an_output_that_cannot_be_written_is_named(project):

@@ -74,7 +74,7 @@ def test_values_are_in_the_file_only_when_asked_for(project):
     run = content["runs"][0]
     texts = {step[1]: step[8] + step[9] for step in run["steps"] if step[0] != "reporting" or step[2]}
     for name in {*HOOKS, "patient (check)"} - {"misspells"}:
-        assert any(part in texts[name] for part in PARTS), name
+        assert any(part.lower() in texts[name].lower() for part in PARTS), name
     assert "Zelda" in run["rejects"]["first"][0]
 
 

@@ -41,7 +41,11 @@ const look = (status) => STATUSES[status] ?? ["idle", "?", status];
 const tone = (status) => look(status)[0];
 const wording = (status) => look(status)[2];
 const mark = (status) =>
-  h(`span.mark.${tone(status)}`, { role: "img", "aria-label": wording(status), title: wording(status) }, look(status)[1]);
+  h(
+    `span.mark.${tone(status)}`,
+    { role: "img", "aria-label": wording(status), title: wording(status) },
+    look(status)[1],
+  );
 const troubled = (step) => step.status === "FAILED" || step.status === "IGNORED";
 const worst = (steps) =>
   ["FAILED", "RUNNING", "IGNORED", "ROLLED_BACK", "SUCCEEDED", "SKIPPED"].find((status) =>
@@ -75,7 +79,9 @@ const kind = (run) => (run.mode === "run" ? run.load_type.toLowerCase() : run.mo
 
 // A heading that starts with # stands over numbers.
 function table(headings, ...rows) {
-  const cells = headings.map((text) => h(text[0] === "#" ? "th.number" : "th", { scope: "col" }, text.replace("#", "")));
+  const cells = headings.map((text) =>
+    h(text[0] === "#" ? "th.number" : "th", { scope: "col" }, text.replace("#", "")),
+  );
   return h("div.scroll", h("table", h("thead", h("tr", cells)), h("tbody", rows)));
 }
 

@@ -1,7 +1,7 @@
 // The graph of tables, with what a run did to each.
 
 const GRAPH_TABLES = 30;
-const BOX = { width: 168, height: 38, across: 200, down: 47 };
+const BOX = { width: 150, height: 38, across: 182, down: 47 };
 
 // What the run did to each table: its status, and the rows inserted, updated and deleted.
 function outcomes(run, tables) {
@@ -12,13 +12,18 @@ function outcomes(run, tables) {
       const loads = all.filter((step) => step.name === name && step.phase !== "stage" && step.phase !== "structure");
       const status = worst([...loads, ...all.filter((step) => troubled(step) || step.status === "RUNNING")]);
       const rows = [1, 2, 3].map((at) => sum(loads, (step) => step.rows[at]));
-      const changes = rows.map((n, at) => n && "+Δ−"[at] + number(n)).filter(Boolean).join(" ");
+      const changes = rows
+        .map((n, at) => n && "+Δ−"[at] + number(n))
+        .filter(Boolean)
+        .join(" ");
       const undone = loads.some((step) => step.status === "ROLLED_BACK");
       const plain = { SUCCEEDED: changes || "unchanged", SKIPPED: "unchanged", ROLLED_BACK: `${changes} rolled back` };
       const changed = Boolean(changes) && !undone;
       const colour = status === "SUCCEEDED" ? (changed ? "live" : "idle") : tone(status);
       const rank = { bad: 3, warn: 2 }[colour] ?? Number(Boolean(changes));
-      const text = status ? (plain[status] ?? wording(status).toLowerCase()) : "not loaded";
+      const text = status
+        ? (plain[status] ?? `${changed ? changes : ""} ${wording(status).toLowerCase()}`)
+        : "not loaded";
       return [name, { text, tone: colour, rank, changed, size: sum(rows, (n) => n) }];
     }),
   );
@@ -58,7 +63,8 @@ function places(tables) {
   columns.forEach((column, x) => {
     const wanted = (one) => sum(inputs(one), (name) => cells.get(name)?.y) / (inputs(one).length || 1);
     let y = -1;
-    for (const one of column.sort((a, b) => wanted(a) - wanted(b))) cells.set(one.name, { x, y: (y = Math.max(y + 1, wanted(one) - (column.length - 1) / 2)) });
+    for (const one of column.sort((a, b) => wanted(a) - wanted(b)))
+      cells.set(one.name, { x, y: (y = Math.max(y + 1, wanted(one) - (column.length - 1) / 2)) });
   });
   const below = Math.max(-1, ...[...cells.values()].map((cell) => cell.y)) + 1;
   alone.forEach((one, at) => cells.set(one.name, { x: at % 5, y: below + Math.floor(at / 5) }));
@@ -84,10 +90,12 @@ function drawing(tables, did, chosen, choose) {
   const width = Math.max(...[...at.values()].map((place) => place.x)) + BOX.width;
   const height = Math.max(...[...at.values()].map((place) => place.y)) + BOX.height;
   const edges = tables.flatMap((one) =>
-    one.reads.filter((name) => at.has(name)).map((name) => {
-      const d = route(at.get(name), at.get(one.name), [...at.values()]);
-      return svg("path", { d, class: did.get(name).changed ? "live" : null });
-    }),
+    one.reads
+      .filter((name) => at.has(name))
+      .map((name) => {
+        const d = route(at.get(name), at.get(one.name), [...at.values()]);
+        return svg("path", { d, class: did.get(name).changed ? "live" : null });
+      }),
   );
   const boxes = [...at].map(([name, { x, y }]) =>
     h(
@@ -113,7 +121,11 @@ function tableList(tables, did) {
       h("td", one.name),
       h("td", did.get(one.name).text),
       figure(one.rows),
-      [moment(one.published_at), moment(one.changed_at), one.source ? `source ${one.source}` : one.reads.join(", ")].map((text) => h("td", text)),
+      [
+        moment(one.published_at),
+        moment(one.changed_at),
+        one.source ? `source ${one.source}` : one.reads.join(", "),
+      ].map((text) => h("td", text)),
     ),
   );
   return table(["Table", "In this run", "#Rows now", "Last loaded", "Last changed", "Reads"], rows);
@@ -137,13 +149,25 @@ function graph(run, tables) {
       : tables.filter((one) => one.name.toLowerCase().includes(text)).sort((a, b) => weight(b) - weight(a));
     if (!matching.length) return put(body, h("p.faint", "No table matches."));
     const kept = new Set(matching.slice(0, GRAPH_TABLES));
-    const cut = kept.size < matching.length && `Drawn: ${kept.size} of ${number(matching.length)} tables, ${chosen ? "the nearest" : "failed and most changed"} first. `;
+    const cut =
+      kept.size < matching.length &&
+      `Drawn: ${kept.size} of ${number(matching.length)} tables, ${chosen ? "the nearest" : "failed and most changed"} first. `;
     const ontoggle = () => list.children.length === 1 && list.append(tableList(matching, did));
-    const list = h("details", { ontoggle, open: Boolean(chosen) }, h("summary", `List ${count(matching.length, "table")} with rows and freshness`));
+    const list = h(
+      "details",
+      { ontoggle, open: Boolean(chosen) },
+      h("summary", `List ${count(matching.length, "table")} with rows and freshness`),
+    );
     put(
       body,
-      drawing(tables.filter((one) => kept.has(one)), did, chosen, choose),
-      h("p.faint", cut, chosen ? `The lineage of ${chosen}; choose it again for all tables.` : "+ inserted, Δ updated, − deleted. Choose a table for its lineage."),
+      drawing(cut ? [...kept] : tables.filter((one) => kept.has(one)), did, chosen, choose),
+      h(
+        "p.faint",
+        cut,
+        chosen
+          ? `The lineage of ${chosen}; choose it again for all tables.`
+          : "+ inserted, Δ updated, − deleted. Choose a table for its lineage.",
+      ),
       list,
     );
   }

@@ -4,8 +4,13 @@ const TREND_RUNS = 90;
 
 // The median of the ten earlier runs of the same kind that succeeded, if there are three.
 function usual(run, runs) {
-  const earlier = runs.filter((one) => one.id < run.id && one.status.startsWith("SUCCEEDED") && kind(one) === kind(run));
-  const times = earlier.slice(0, 10).map((one) => one.seconds).sort((a, b) => a - b);
+  const earlier = runs.filter(
+    (one) => one.id < run.id && one.status.startsWith("SUCCEEDED") && kind(one) === kind(run),
+  );
+  const times = earlier
+    .slice(0, 10)
+    .map((one) => one.seconds)
+    .sort((a, b) => a - b);
   return times.length < 3 ? null : times[times.length >> 1];
 }
 
@@ -62,7 +67,8 @@ function runHistory(runs) {
     const link = fill(links.get(run), { "aria-current": "true", tabindex: 0 }, []);
     put(chart, trend(runs, run));
     const above = link.offsetTop - list.scrollTop;
-    if (above < 0 || above > list.clientHeight - link.offsetHeight) list.scrollTop = link.offsetTop - list.clientHeight / 2;
+    if (above < 0 || above > list.clientHeight - link.offsetHeight)
+      list.scrollTop = link.offsetTop - list.clientHeight / 2;
     if (focused) link.focus();
   }
 

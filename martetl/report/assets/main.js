@@ -19,9 +19,17 @@ function header() {
   return h(
     "header",
     h("h1", content.name),
-    h("span", published ? `Last published ${moment(published)}, ${age < 60 ? "just" : duration(age)} before this report` : "No run here has published"),
+    h(
+      "span",
+      published
+        ? `Last published ${moment(published)}, ${age < 60 ? "just" : duration(age)} before this report`
+        : "No run here has published",
+    ),
     content.values && h("span.badge.warn", "Holds rows' values"),
-    h("span.faint.made", `Made ${moment(content.made_at)} · times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`),
+    h(
+      "span.faint.made",
+      `Made ${moment(content.made_at)} · times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`,
+    ),
     h("button", { onclick: toggleTheme }, "Light / dark"),
   );
 }
@@ -34,11 +42,22 @@ function footer() {
     h(
       "p",
       total > runs.length && `The newest ${number(runs.length)} of ${number(total)} runs are listed. `,
-      whole < runs.length && `${count(whole, "run")} have all their steps here: the newest, and the newest with problems. `,
+      whole < runs.length &&
+        `${count(whole, "run")} have all their steps here: the newest, and the newest with problems. `,
       !content.values && ["Rows' values are left out (…); ", h("code", "martetl report --values"), " includes them. "],
       "The graph is that of the project when this page was made.",
     ),
-    h("p", h("kbd", "j"), " older run ", h("kbd", "k"), " newer run ", h("kbd", "/"), " find a table ", h("kbd", "t"), ` light or dark · martetl ${content.version}`),
+    h(
+      "p",
+      h("kbd", "j"),
+      " older run ",
+      h("kbd", "k"),
+      " newer run ",
+      h("kbd", "/"),
+      " find a table ",
+      h("kbd", "t"),
+      ` light or dark · martetl ${content.version}`,
+    ),
   );
 }
 
@@ -47,7 +66,10 @@ function start() {
   const main = h("main", view, footer());
   document.title = `${content.name} · martetl`;
   if (!content.runs.length) {
-    put(view, h("section", h("h2", "There has been no run yet"), h("p", "Load the mart with ", h("code", "martetl run"), ".")));
+    put(
+      view,
+      h("section", h("h2", "There has been no run yet"), h("p", "Load the mart with ", h("code", "martetl run"), ".")),
+    );
     return document.body.append(header(), main);
   }
   const past = runHistory(content.runs);
@@ -61,7 +83,12 @@ function start() {
     scrollTo(0, 0);
   }
 
-  const keys = { j: () => past.move(1), k: () => past.move(-1), t: toggleTheme, "/": () => view.querySelector("input")?.focus() };
+  const keys = {
+    j: () => past.move(1),
+    k: () => past.move(-1),
+    t: toggleTheme,
+    "/": () => view.querySelector("input")?.focus(),
+  };
   addEventListener("keydown", (event) => {
     if (event.target.type === "search" || event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
     event.preventDefault();

@@ -23,8 +23,14 @@ function phases(run, points) {
     const status = worst(steps);
     const rows =
       phase === "stage"
-        ? `${count(sum(own, (step) => step.rows[0]), "row")} read`
-        : `${count(sum(own, (step) => sum(step.rows.slice(1, 4), (n) => n)), "row")} ${own.some((step) => step.status === "ROLLED_BACK") ? "rolled back" : "changed"}`;
+        ? `${count(
+            sum(own, (step) => step.rows[0]),
+            "row",
+          )} read`
+        : `${count(
+            sum(own, (step) => sum(step.rows.slice(1, 4), (n) => n)),
+            "row",
+          )} ${own.some((step) => step.status === "ROLLED_BACK") ? "rolled back" : "changed"}`;
     const hooks = Object.keys(points)
       .filter((point) => points[point] === phase)
       .map((point) => {
@@ -112,17 +118,36 @@ function timeline(run, madeAt) {
       heading.focus();
       event.currentTarget.remove();
     }
-    const label = routine ? `show ${count(steps.length, "step")}` : `${shown.length} slowest or notable; show all ${number(steps.length)}`;
+    const label = routine
+      ? `show ${count(steps.length, "step")}`
+      : `${shown.length} slowest or notable; show all ${number(steps.length)}`;
     const button = shown.length < steps.length && h("button.link", { onclick }, label);
     const heading = h("tr.group", { tabindex: -1 }, h("th", { colspan: 8 }, PHASES[phase] ?? phase, button));
     return [heading, shown.map((step) => stepRow(step, total))];
   }
 
   function draw(text) {
-    const steps = run.steps.filter((step) => `${step.name} ${step.hook ?? ""} ${wording(step.status)}`.toLowerCase().includes(text));
+    const steps = run.steps.filter((step) =>
+      `${step.name} ${step.hook ?? ""} ${wording(step.status)}`.toLowerCase().includes(text),
+    );
     const order = new Set([...Object.keys(PHASES), ...steps.map((step) => step.phase)]);
-    const rows = [...order].map((phase) => phaseRows(phase, steps.filter((step) => step.phase === phase), text));
-    const headings = ["Step", `0 to ${duration(total)}`, "#Time", "#Read", "#Inserted", "#Updated", "#Deleted", "#Skipped"];
+    const rows = [...order].map((phase) =>
+      phaseRows(
+        phase,
+        steps.filter((step) => step.phase === phase),
+        text,
+      ),
+    );
+    const headings = [
+      "Step",
+      `0 to ${duration(total)}`,
+      "#Time",
+      "#Read",
+      "#Inserted",
+      "#Updated",
+      "#Deleted",
+      "#Skipped",
+    ];
     put(body, steps.length ? table(headings, rows) : h("p.faint", "No step matches."));
   }
 
