@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import pytest
 
@@ -45,15 +46,18 @@ def test_threads_share_the_snapshot(schema, source):
     assert list(sums) == [45150 * k for k in range(4)]
 
 
-def test_a_procedure_returns_a_cursor(schema, source):
+@pytest.mark.parametrize("batch_size", [10, 5000])
+def test_a_procedure_returns_a_cursor(schema, source, batch_size):
     schema.sql(
-        "CREATE TABLE t (n NUMBER)",
-        "INSERT INTO t VALUES (0.1)",
-        "CREATE PROCEDURE listing (p_rows OUT SYS_REFCURSOR) IS BEGIN OPEN p_rows FOR SELECT n FROM t; END;",
+        "CREATE TABLE t (n NUMBER, c CLOB)",
+        f"BEGIN FOR i IN 1..250 LOOP INSERT INTO t VALUES (0.{'1' * 30}, 'x'); END LOOP; END;",
+        "CREATE PROCEDURE listing (p_rows OUT SYS_REFCURSOR) IS BEGIN OPEN p_rows FOR SELECT n, c FROM t; END;",
     )
-    for script in ("listing(:result)", "BEGIN listing(:result); END;"):
-        columns, rows = source.open_cursor(script, 10)
-        assert ([column.name for column in columns], [str(n) for (n,) in rows]) == (["n"], ["0.1"])
+    implicit = "DECLARE r SYS_REFCURSOR; BEGIN OPEN r FOR SELECT n, c FROM t; DBMS_SQL.RETURN_RESULT(r); END;"
+    for script in ("listing(:result)", "BEGIN listing(:result); END;", implicit):
+        columns, rows = source.open_cursor(script, batch_size)
+        assert [column.name for column in columns] == ["n", "c"]
+        assert list(rows) == [(Decimal(f"0.{'1' * 30}"), "x")] * 250
 
 
 def test_without_a_grant_open_transactions_are_unknown(source):

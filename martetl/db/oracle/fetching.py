@@ -156,6 +156,8 @@ def stream(link: Link, query: str, batch_size: int, scn: int | None = None) -> t
         cursor.arraysize, cursor.prefetchrows, cursor.outputtypehandler = batch_size, 0, _variables(lobs=False)
         cursor.execute(query)
         infos = cursor.description or []
+        if not infos and not link.in_transaction:  # not a query after all
+            link.connection.commit()
         _refuse(infos, _UNREADABLE, "martetl cannot read. Convert it in a `query`, or leave it out with `drop`")
         flagged = [at for at, info in enumerate(infos) if _flag(info)]
         converted = flagged or any(_type_name(info) in _CONVERSIONS for info in infos)
@@ -172,23 +174,26 @@ def stream(link: Link, query: str, batch_size: int, scn: int | None = None) -> t
 
 def stream_cursor(link: Link, block: str, batch_size: int) -> tuple[tuple[Column, ...], Iterator[Row]]:
     """The cursor that a PL/SQL block opens in its one bind variable, or returns with DBMS_SQL.RETURN_RESULT."""
+    handler = _variables()
     with link.call(block):
         caller, cursor = link.connection.cursor(), link.connection.cursor()
         caller.prepare(block)
-        if binds := caller.bindnames():
-            cursor.arraysize, cursor.outputtypehandler = batch_size, _variables()
-            caller.execute(None, {binds[0]: cursor})
-        else:
-            caller.execute(None)
-            results = caller.getimplicitresults()
-            if len(results) != 1:
-                raise LoadError(f"`cursor` returned {len(results)} results. Return one, or open the variable :result")
-            cursor = results[0]
-            cursor.arraysize, cursor.outputtypehandler = batch_size, _variables()
+        caller.arraysize = cursor.arraysize = max(batch_size, cursor.arraysize)  # the handler is given the caller
+        link.connection.outputtypehandler = handler  # the only one that an implicit result looks at
+        try:
+            binds = caller.bindnames()
+            caller.execute(None, {binds[0]: cursor} if binds else None)
+            results = [cursor] if binds else caller.getimplicitresults()
+        finally:
+            link.connection.outputtypehandler = None  # type: ignore[assignment]
+        if len(results) != 1:
+            raise LoadError(f"`cursor` returned {len(results)} results. Return one, or open the variable :result")
+        cursor = results[0]
         infos = cursor.description or []
     advice = "cannot be read exactly from a cursor. Convert it in the cursor's SELECT"
     _refuse(infos, _UNREADABLE | set(_CONVERSIONS), advice)
-    cursor.arraysize = _batch_rows(infos, batch_size)
+    cursor.arraysize = _batch_rows(infos, cursor.arraysize)
+    cursor.outputtypehandler = handler
     columns = described(infos)
     return columns, chain.from_iterable(_batches(link, cursor, columns, ()))
 

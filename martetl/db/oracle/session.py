@@ -58,7 +58,9 @@ class OracleSession(Session):
         return [tuple(int(v) if isinstance(v, Decimal) and v == int(v) else v for v in row) for row in rows]
 
     def stream(self, statement: str) -> tuple[tuple[Column, ...], Iterator[Row]]:
-        return fetching.stream(self.link, statement, 5000)
+        # A user may have typed it, with a terminator that Oracle itself does not take.
+        typed = split(statement) if statement.rstrip().endswith((";", "/")) else []
+        return fetching.stream(self.link, typed[0].text if len(typed) == 1 else statement, 5000)
 
     @cached_property
     def _codec(self) -> str | None:

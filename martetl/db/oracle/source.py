@@ -27,6 +27,7 @@ class OracleSource(SourceDatabase):
     """Readers take no locks on Oracle, and a TRUNCATE after the snapshot is an error there, so none are taken."""
 
     spelling = ORACLE
+    expects_cursor = False
 
     def __init__(self, source: Source, *, lock_timeout: float) -> None:
         self._source = source
@@ -35,7 +36,6 @@ class OracleSource(SourceDatabase):
         self._idle: list[Link] = []
         self._connecting = Lock()
         self._probes: list[str] = []
-        self._has_cursor = False
         self._scn: int | None = None
 
     @property
@@ -120,9 +120,6 @@ class OracleSource(SourceDatabase):
         return {catalog.relation_of(*row) for row in rows or ()}
 
     def _query(self, origin: Origin) -> SourceTable:
-        if origin.form == "cursor":
-            self._has_cursor = True
-            return SourceTable("", ())
         query = without_terminator(origin.text, "oracle")
         table = SourceTable(f"(\n{query}\n)", fetching.describe(self._main, query), identity=self._login.dsn)
         self._probes.append(f"SELECT 1 AS n FROM {table.sql} t WHERE 1 = 0")
@@ -136,7 +133,7 @@ class OracleSource(SourceDatabase):
 
     def begin(self) -> None:
         # A cursor's query is inside PL/SQL, where no AS OF clause reaches.
-        self._scn = snapshot.take(self._main, self._probes, flashback=not self._has_cursor)
+        self._scn = snapshot.take(self._main, self._probes, flashback=not self.expects_cursor)
 
     def _reader(self) -> Link:
         """A connection that no other thread is reading from."""
