@@ -124,6 +124,8 @@ def test_what_cannot_be_read_exactly_is_refused_with_its_cause(each):
         "headings": (("a.csv", "Dose (mg),dose mg\n1,2\n", ""), "Dose (mg)", "dose mg"),
         "encoded": (("a.csv", "a\nb\né\n".encode("latin-1"), ""), "line 3", "`encoding`"),
         "misspelt": (("a.csv", "amount\n1\n", 'columns = { amout = "int" }'), "Did you mean amount"),
+        "blank": (("a.csv", "\ufeff\n\n", ""), "on_no_rows"),
+        "other_type": (one("inet", "nope"), "a.csv", "nope"),
         "empty": (("a.csv", "", ""), "on_no_rows"),
     }
     results = each({name: case[0] for name, case in cases.items()})
@@ -137,6 +139,13 @@ def test_a_clue_at_the_end_of_a_long_file_decides_its_start(drop):
     drop.config('columns = { day = "date", amount = "numeric" }')
     drop.run()
     assert drop.rows("DISTINCT day, amount") == [(date(2026, 3, 4), 1234), (date(2026, 4, 13), 1234567)]
+
+
+def test_headings_that_a_database_would_refuse(drop):
+    drop.put("a.csv", f"xmin,order,{'How often ' * 9}A?,{'How often ' * 9}B?\n1,2,3,4\n")
+    drop.config('columns = { xmin = "int" }')
+    drop.run()
+    assert drop.rows("*") == [(1, "2", "3", "4", "a.csv")]
 
 
 def test_the_other_types(drop):

@@ -88,6 +88,8 @@ def test_json_documents(each):
             "single": ("a.json", '{"id": 1, "tags": [2]}', ""),
             "unsaid": ("a.json", f'{{"data": {records}}}', ""),
             "wrong": ("a.json", f'{{"data": {records}}}', 'records = "items"'),
+            "blank": ("a.json", "[{}]", ""),
+            "digits": ("a.json", f'[{{"v": {"9" * 5000}}}]', ""),
             "cut": ("a.json", records[:-9], ""),
             "deep": ("a.json", deep, ""),
             "deep_line": ("a.jsonl", deep, ""),
@@ -96,6 +98,8 @@ def test_json_documents(each):
         }
     )
     assert results["list"] == results["inner"] == [("9007199254740993", '["a",1.10]'), ("true", "")]
+    assert results["blank"] == []
+    assert "digits" in results["digits"].partition(":")[2]
     assert results["single"] == [("1", "[2]")]
     words = {
         "unsaid": ['records = "data"'],
@@ -153,6 +157,7 @@ def test_parquet_keeps_its_types_on_both_paths(each):
             "bulk": ("a.parquet", parquet(**columns), ""),
             "by_row": ("a.parquet", parquet(**columns), "max_rows = 3"),
             "nested": ("a.parquet", parquet(id=[1], doc=[{"a": [1, None]}], raw=[b"\0"]), ""),
+            "inner_nan": ("a.parquet", parquet(v=[[float("nan")]]), ""),
             "nanos": ("a.parquet", parquet(at=pa.array([1], pa.timestamp("ns"))), ""),
             "narrowed": ("a.parquet", parquet(v=[1.0, 1.5]), 'columns = { v = "int" }'),
             "other": ("a.parquet", "v\n1\n", ""),
@@ -162,4 +167,4 @@ def test_parquet_keeps_its_types_on_both_paths(each):
     assert results["bulk"][:3] == results["by_row"] == [(n, text, *rest, True) for n, text in enumerate(texts)]
     assert len(results["bulk"]) == count
     assert results["nested"] == [(1, {"a": [1, None]}, b"\0")]
-    assert missing(results, nanos=["column at"], narrowed=["row 2", "1.5"], other=["Parquet"]) == {}
+    assert missing(results, nanos=["column at"], inner_nan=["NaN"], narrowed=["row 2", "1.5"], other=["Parquet"]) == {}

@@ -51,7 +51,9 @@ def _array(column: Column, values: Sequence[Any]) -> Any:
     try:
         return pa.array(values, _TYPES.get(column.kind, pa.string()))
     except (pa.ArrowException, OverflowError) as error:
-        raise LoadError(f"column {column.name} has a value that Parquet cannot hold: {error}") from None
+        raise LoadError(
+            f"column {column.name} has a value that Parquet cannot hold; cast it to text ({error})"
+        ) from None
 
 
 class _Digits:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from martetl.db.types import Column
+from martetl.db.types import Column, fitted
 from martetl.errors import LoadError
 from martetl.project.model import Table
 
@@ -18,6 +18,8 @@ MAX_NESTING = 200
 FREE_UNPACKED = 256 << 20
 MAX_UNPACKED_RATIO = 200
 BATCH_BYTES = 1 << 20
+_NAME_BYTES = 63
+_SYSTEM_NAMES = {"xmin", "xmax", "cmin", "cmax", "ctid", "tableoid"}
 
 
 class BadFileError(LoadError):
@@ -79,7 +81,8 @@ def column_name(heading: str) -> str:
     """`Dose (mg)` as `dose_mg`. Letter case never matters, so `CaseID` is `caseid`."""
     text = unicodedata.normalize("NFKC", heading).lower()
     kept = re.sub(r"[^\w ]", lambda found: found[0] if unicodedata.category(found[0])[0] == "M" else " ", text)
-    return re.sub(r"[ _]* [ _]*", "_", kept.strip())
+    name = re.sub(r"[ _]* [ _]*", "_", kept.strip())
+    return f"{name}_" if name in _SYSTEM_NAMES else fitted(name, _NAME_BYTES)
 
 
 def column_names(headings: Iterable[str]) -> list[str]:

@@ -128,6 +128,8 @@ class Folder:
 
     def files(self, stored: str, stamp: str, size: int, table: Table) -> tuple[list[File], bool]:
         """What the table reads of a stored file, and whether that is all of it."""
+        if (spelled := stored.encode(errors="backslashreplace").decode()) != stored:
+            raise LoadError(f"the name of {spelled} is not UTF-8, so it cannot be stored in etl_file; rename the file")
         if not stored.lower().endswith(".zip"):
             return [File(stored, stamp, size)], True
         with self._failures(stored), self._system.open(self._full(stored), "rb") as stream, ZipFile(stream) as zipped:

@@ -37,9 +37,11 @@ def _opened(document: Document) -> Iterator[_Utf8]:
             yield _Utf8(text)
     except UnicodeError:
         raise document.error(f"this is not {encoding} text; set `encoding` to the one it has") from None
+    except SystemError:  # how ijson passes on Python's refusal of an integer of thousands of digits
+        raise document.error("a number has too many digits") from None
     except (ijson.JSONError, ArithmeticError) as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        problem, *near = [line.strip() for line in reason.splitlines()[:2]]
+        problem, *near = [line.strip() for line in reason.splitlines()[:2] if line.strip()]
         raise document.error(f"this is not valid JSON: {' Near: '.join([problem, *near])}") from None
 
 

@@ -17,12 +17,13 @@ def batches(records: Iterable[tuple[int, Any, int]], unit: str, document: Docume
     headings: dict[str, None] = {}
     while True:
         batch, kept, total = Batch(unit, ()), [], 0
+        number = None
         for number, record, size in islice(records, _BATCH_ROWS):
             if isinstance(record, BadRow):
                 batch.bad.append(record)
             elif not isinstance(record, dict):
                 batch.bad.append(BadRow(number, "the record is not an object with named fields", as_text(record)))
-            else:
+            elif record:
                 if not record.keys() <= headings.keys():
                     headings |= dict.fromkeys(record)
                     try:
@@ -33,7 +34,7 @@ def batches(records: Iterable[tuple[int, Any, int]], unit: str, document: Docume
                 batch.numbers.append(number)
             if (total := total + size) > BATCH_BYTES:
                 break
-        if not kept and not batch.bad:
+        if number is None:
             return
         batch.names = column_names(headings)
         batch.rows = [tuple(map(record.get, headings)) for record in kept]

@@ -12,7 +12,7 @@ import msgspec
 
 from martetl.db.backend import Row, Session
 from martetl.db.types import Column, Kind, Relation, typed_column
-from martetl.errors import CancelledError, ConfigError, LoadError, did_you_mean
+from martetl.errors import CancelledError, ConfigError, DatabaseError, LoadError, did_you_mean
 from martetl.loads.extract import FILE_COLUMN
 from martetl.project.file_settings import Format
 from martetl.project.model import Table
@@ -70,7 +70,11 @@ class Sink:
     def load(self, path: Path, label: str, format_: Format) -> tuple[int, list[str]]:
         """Land one document. Returns how many rows it had, bad ones included, and notes for the log."""
         document = Document(path, label, self.table, self.columns, from_http=not self.labelled)
-        rows = _Load(self, document, format_).run()
+        try:
+            rows = _Load(self, document, format_).run()
+        except DatabaseError as error:
+            error.message = f"{label}: {error.message}"
+            raise
         self._headed |= format_ in _HEADED and bool(self.columns)
         if not rows and not self.cut and self.table.on_no_rows == "fail":
             raise document.error('there are no rows, and on_no_rows = "fail"')
@@ -179,7 +183,7 @@ class _Load:
         return sum(counts)
 
     def _parts(self) -> Iterator[CleanCsv | tuple[list[Column], list[Row]]]:
-        sink = self._sink
+        sink, number = self._sink, None
         for number, part in enumerate(formats.read(self._format, self._document)):
             if sink.cancelled.is_set():
                 raise CancelledError
@@ -200,6 +204,8 @@ class _Load:
                 yield [*(sink.columns[name] for name in part.names), *[_FILE] * sink.labelled], rows
             if sink.cut:
                 return
+        if number is None and self._format in _HEADED and sink.table.header and sink.table.on_no_rows == "load":
+            raise self._document.error('there is not even a header; to pass over such files, set on_no_rows = "ignore"')
 
     def _converted(self, batch: Batch) -> list[Row]:
         document, nulls = self._document, frozenset(self._document.table.null)

@@ -1,6 +1,7 @@
 """A file's values, to those of a declared type. Nothing is rounded or cut: what does not fit raises ValueError."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
 from datetime import date, time, timedelta
@@ -119,6 +120,12 @@ def _interval(value: Any) -> timedelta:
     return timedelta(days=int(days or 0)) + (-clock if sign else clock)
 
 
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
 def _json(strings_are_documents: bool, value: Any) -> str:
     if isinstance(value, str) and strings_are_documents:
         try:
@@ -128,6 +135,8 @@ def _json(strings_are_documents: bool, value: Any) -> str:
         text = value
     else:
         text = json.dumps(str(value)) if isinstance(value, date | time) else encode_json(value).decode()
+        if "null" in text and not _is_finite(value):
+            raise ValueError("holds NaN or an infinity, which JSON cannot")
     if _ESCAPED_ZERO.search(text):
         raise ValueError(_ZERO_BYTE)
     return text
