@@ -21,7 +21,7 @@ _EXIT_CODES = {
     errors.PostEtlError: 4,
     errors.OutcomeUnknownError: 5,
 }
-_MODULES = ["projects", "running", "watching", "querying"]
+_MODULES = ["projects", "running", "foreseeing", "hooks", "watching", "querying", "report"]
 
 
 def exit_code(error: errors.MartetlError) -> int:
@@ -47,7 +47,7 @@ class _Martetl(click.Group):
                     say(note, err=True)
             ctx.exit(exit_code(error))
         except click.UsageError as error:
-            error.message = hide(error.message)
+            error.message = hide(error.message)  # type: ignore[misc]
             raise
         except KeyboardInterrupt:
             ctx.exit(130)

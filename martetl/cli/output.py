@@ -94,7 +94,7 @@ def aligned(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collec
         yield "  ".join(padded).rstrip()
 
 
-def say_table(rows: Sequence[Mapping[str, str | int | None]]) -> None:
+def say_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """Rows by column heading. A column that is empty in all of them is left out."""
     shown = [name for name in (rows[0] if rows else ()) if any(row[name] not in (None, "") for row in rows)]
     right = [at for at, name in enumerate(shown) if name == "time" or any(type(row[name]) is int for row in rows)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from martetl.cli import options
-from martetl.cli.output import command, say, say_json
+from martetl.cli.output import command, counted, say, say_json
 from martetl.errors import MartetlError
 
 if TYPE_CHECKING:
@@ -16,15 +16,29 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("directory", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default=".")
 @click.option("--example", is_flag=True, help="Copy the example mart of adverse event reports.")
+@click.option("--from", "url", metavar="URL", help="Load every table of this database. Its password is not stored.")
 @click.pass_obj
-def init(folder: Path, directory: Path, example: bool) -> None:
+def init(folder: Path, directory: Path, example: bool, url: str | None) -> None:
     """Create a project in DIR, by default the current folder."""
     from martetl.project import starter
 
+    if example and url is not None:
+        raise click.UsageError("choose one of --example and --from")
     folder /= directory
-    starter.create(folder, example=example)
-    say(f"Created {folder / 'config/martetl.toml'} and {folder / 'sql'}.")
-    say(f"{'Next' if example else 'Name your sources and tables in the config, then'}: {command(folder, 'run')}")
+    if url is None:
+        starter.create(folder, example=example)
+        say(f"Created {folder / 'config/martetl.toml'} and {folder / 'sql'}.")
+    else:
+        from martetl.run.scaffold import PASSWORD_VARIABLE, scaffold
+
+        made = scaffold(url)
+        starter.create(folder, example=False, config_text=made.config)
+        say(f"Created {folder / 'config/martetl.toml'} with {counted(made.tables, 'table')}, and {folder / 'sql'}.")
+        for table in made.left_out:
+            say(f"left out: {table}", colour="yellow")
+        if made.needs_password:
+            say(f"The password is not in the config. Put it in the environment variable {PASSWORD_VARIABLE}.")
+    say(f"{'Next' if example or url else 'Name your sources and tables in the config, then'}: {command(folder, 'run')}")
 
 
 @click.group()

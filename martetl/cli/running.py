@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("-v", "--verbose", is_flag=True, help="Also show each step's detail, and the statistics.")
 @options.as_json
 @click.pass_obj
-def run(folder: Path, verbose: bool, as_json: bool, **asked: Any) -> None:
+def run(folder: Path, /, verbose: bool, as_json: bool, **asked: Any) -> None:
     """Load the mart."""
     again = ["run", "--dry-run" if asked["dry_run"] else "--resume", *["--force"] * asked["force"], *_repeated(asked)]
     with _watched(folder, again, as_json=as_json, verbose=verbose) as listener:
@@ -41,7 +41,7 @@ def run(folder: Path, verbose: bool, as_json: bool, **asked: Any) -> None:
 @options.params
 @options.as_json
 @click.pass_obj
-def verify(folder: Path, as_json: bool, **asked: Any) -> None:
+def verify(folder: Path, /, as_json: bool, **asked: Any) -> None:
     """Compare the mart with a fresh load, which is rolled back. Exits with 1 if they differ."""
     with _watched(folder, ["verify", *_repeated(asked)], as_json=as_json) as listener:
         result = martetl.verify(folder, listeners=[listener], **asked)

@@ -58,7 +58,7 @@ def say_notes(steps: Iterable[StepRecord], *, details: bool = False) -> None:
         if (details and (step.detail or step.message)) or not _fits_table(step):
             colour = {"FAILED": "red", "IGNORED": "yellow"}.get(step.status)
             say(f"\n{label(step)} ({step.phase}, {step.status}):", colour=colour)
-            say(indented("\n".join(filter(None, [message(step), details and step.detail]))))
+            say(indented("\n".join(filter(None, [message(step), step.detail if details else None]))))
 
 
 def statistics(steps: Iterable[StepRecord]) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -21,6 +21,11 @@ from martetl.ledger.state import TableState
 from martetl.ledger.tables import Ledger
 from martetl.project.model import Mart
 from martetl.project.project import Project
+from martetl.run.options import Options
+
+if TYPE_CHECKING:
+    from martetl.run.hook_test import HookTrial
+    from martetl.run.preview import Preview
 
 _POLL = 0.2  # seconds
 _LONGEST = 1000 * 365 * 86400  # an age that can still be subtracted from today
@@ -116,6 +121,10 @@ class OpenProject:
     def tables(self) -> dict[str, TableState]:
         return state.load(self.ledger, self.session, "etl_table", TableState) if self.has_ledger else {}
 
+    def published_at(self) -> datetime | None:
+        """When a run last published."""
+        return self._newest("published_at", "etl_publication") if self.has_ledger else None
+
     def status(self, runs: int = 5, max_age: float | None = None) -> Status:
         """With `max_age`, in seconds, a table or mart that has not been loaded for longer is stale."""
         latest, states, now = self.runs(runs), self.tables(), self.session.now()
@@ -130,7 +139,7 @@ class OpenProject:
                 tables.append(Freshness(name, one.rows, one.run_id, when, one.changed_at, age, is_stale(when)))
             else:
                 tables.append(Freshness(name, stale=is_stale(None)))
-        published = self._newest("published_at", "etl_publication") if self.has_ledger else None
+        published = self.published_at()
         running = [s for run in latest if run.status == "RUNNING" for s in self.steps(run) if s.status == "RUNNING"]
         return Status(now, published, is_stale(published) or any(t.stale for t in tables), tables, latest, running)
 
@@ -138,7 +147,7 @@ class OpenProject:
         """A wildcard stands for the tables that it has loaded."""
         project = self.project
         declared = [*project.transfers, *project.selects]
-        names = []
+        names: list[str] = []
         for name in declared:
             if project.table(name).enabled and project.table(project.table(name).fed_by or name).enabled:
                 matches = (one for one in sorted(states) if one not in declared and fnmatchcase(one, name))
@@ -207,3 +216,15 @@ class OpenProject:
             yield columns, rows
         finally:
             getattr(rows, "close", lambda: None)()
+
+    def plan(self, *, initial: bool | None = None, select: Sequence[str] = (), sql: bool = False) -> "Preview":
+        """What the next run would do and, with `sql`, the statements that would load each table."""
+        from martetl.run.preview import preview
+
+        return preview(self, Options(initial, "dry-run", select=tuple(select)), sql=sql)
+
+    def test_hooks(self, point: str, params: Mapping[str, Any] | None = None) -> "HookTrial":
+        """Call the hooks of a point, and roll back."""
+        from martetl.run.hook_test import try_hooks
+
+        return try_hooks(self, point, Options(mode="dry-run", params=params or {}))

@@ -1,0 +1,38 @@
+"""What `check` can ask a database beyond what a run needs: which grants are missing, and whether a script parses."""
+
+from collections.abc import Collection
+from importlib import import_module
+
+from martetl.db.backend import Backend, Session
+from martetl.db.source import SourceDatabase
+from martetl.db.types import Relation
+
+
+class Advisor:
+    """Grants are returned as the statements that give them. This one, for any other database, knows of none."""
+
+    def mart_grants(
+        self, backend: Backend, session: Session, tables: Collection[Relation], *, procedures: bool
+    ) -> list[str]:
+        """What the mart's login lacks to create its objects, and to write those of `tables` that exist."""
+        return []
+
+    def hook_grants(self, session: Session, call: str) -> list[str]:
+        return []
+
+    def source_grants(self, source: SourceDatabase, tables: Collection[str]) -> dict[str, list[str]]:
+        """By table, named as `from` names it."""
+        return {}
+
+    def parse(self, session: Session, script: str) -> None:
+        """Within a transaction, raise a script's syntax error without running any of it."""
+
+    def hurry(self, session: Session, seconds: float) -> None:
+        """Until the transaction ends, cancel any statement that takes longer."""
+
+
+def advisor_for(dialect: str) -> Advisor:
+    if dialect not in ("postgresql", "oracle"):
+        return Advisor()
+    advisor: Advisor = import_module(f"martetl.db.{dialect}.advice").ADVISOR
+    return advisor

@@ -1,0 +1,38 @@
+"""What `check` finds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from martetl.errors import CancelledError, MartetlError
+
+Level = Literal["problem", "note", "unchecked"]
+Area = Literal["config", "mart", "grant", "source", "sql", "hook"]
+
+
+class Finding(NamedTuple):
+    """Only a `problem` makes the check fail. `unchecked` says what could not be looked at."""
+
+    level: Level
+    area: Area
+    message: str
+
+
+class Findings(list[Finding]):
+    def add(self, level: Level, area: Area, message: str) -> None:
+        if (finding := Finding(level, area, message)) not in self:
+            self.append(finding)
+
+    @property
+    def problems(self) -> int:
+        return sum(finding.level == "problem" for finding in self)
+
+    @contextmanager
+    def catching(self, area: Area, place: str = "", level: Level = "problem") -> Iterator[None]:
+        """An error ends the block, and becomes a finding."""
+        try:
+            yield
+        except CancelledError:
+            raise
+        except MartetlError as error:
+            self.add(level, area, f"{place}: {error}" if place else str(error))

@@ -1,0 +1,85 @@
+"""The part of `check` that looks at the sources."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from martetl.db.advice import advisor_for
+from martetl.db.backend import Backend
+from martetl.db.source import SourceTable
+from martetl.project.project import Project
+from martetl.run.check_findings import Findings
+from martetl.run.reading import OpenProject
+from martetl.run.sandbox import Stock
+from martetl.run.staging import requests_for
+from martetl.sources.database.reader import DatabaseReader, origin_of
+from martetl.sources.reader import Request
+from martetl.sources.readers import reader_for
+
+
+def check(project: Project, opened: OpenProject | None, stock: Stock | None, findings: Findings) -> set[str]:
+    """Returns the tables that cannot be read. Without a `stock`, each is looked at as if for the first time."""
+    if stock:
+        project = stock.context.project
+        requests = list(requests_for(stock.context, stock.plan(""), stock.tables, {}).values())
+    else:
+        tables = project.transfers.items()
+        requests = [Request(name, table, rehearsal=True) for name, table in tables if table.enabled and "*" not in name]
+    backend: Backend = opened.backend if opened else None  # type: ignore[assignment]
+    unreadable = set()
+    for name, source in project.sources.items():
+        if source.url == "mart" and not opened:
+            continue
+        own = [request for request in requests if request.table.source == name and not _only_python(request)]
+        failed = {request.name for request in own}
+        with (
+            findings.catching("source"),
+            closing(reader_for(project, name, opened.mart if opened else project.mart, backend)) as reader,
+        ):
+            granted = _granted(reader, name, own, findings) if isinstance(reader, DatabaseReader) else own
+            problems = reader.check(granted)
+            for problem in problems:
+                findings.add("problem", "source", problem)
+            fine = [request for request in granted if not any(p.startswith(f"{request.name}: ") for p in problems)]
+            failed -= {request.name for request in fine}
+            if isinstance(reader, DatabaseReader):
+                _watermarks(reader, fine, findings)
+        unreadable |= failed
+    return unreadable
+
+
+def _only_python(request: Request) -> bool:
+    table = request.table
+    return bool(table.python) and not (table.from_ or table.query or table.cursor)
+
+
+def _granted(reader: DatabaseReader, source: str, requests: Sequence[Request], findings: Findings) -> list[Request]:
+    names = [name for request in requests for name in request.table.from_]
+    missing = advisor_for(reader.db.spelling.name).source_grants(reader.db, names)
+    for grant in (grant for grants in missing.values() for grant in grants):
+        findings.add("problem", "grant", f"the login of sources.{source} lacks a grant: {grant};")
+    return [request for request in requests if not missing.keys() & request.table.from_]
+
+
+def _watermarks(reader: DatabaseReader, requests: Sequence[Request], findings: Findings) -> None:
+    marked = [request for request in requests if request.table.watermark]
+    if not marked:
+        return
+    views = {listed.relation.name.lower() for listed in reader.db.relations() if listed.is_view}
+    for request, table in zip(marked, reader.db.describe([origin_of(r.table) for r in marked]), strict=True):
+        mark, origin, place = request.table.watermark, origin_of(request.table), f"tables.{request.name}.watermark"
+        if not isinstance(table, SourceTable) or any(index.columns[:1] == (mark,) for index in table.indexes):
+            continue
+        is_table = origin.form == "table" and origin.text.rpartition(".")[2].strip('"').lower() not in views
+        if table.versioned and not request.table.watermark_query:
+            why = "That costs nothing, because this table's changes are found by row version."
+            findings.add("note", "source", f"{place}: {mark} has no index. {why}")
+        elif is_table and mark in {column.name for column in table.columns}:
+            if table.key[:1] != (mark,):
+                create = f"CREATE INDEX ... ON {table.sql} ({reader.db.spelling.quote(mark or '')})"
+                findings.add(
+                    "problem", "source", f"{place}: {mark} has no index, so each run scans the table: {create}"
+                )
+        else:
+            findings.add(
+                "unchecked", "source", f"{place}: whether an index serves {mark} in this view, query or expression"
+            )
