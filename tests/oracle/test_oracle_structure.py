@@ -143,6 +143,17 @@ def test_a_stamp_changes_with_every_write_and_with_nothing_else(session, schema)
     assert session.stamps([table]) == {table: None}
 
 
+def test_a_runs_own_writes_are_told_from_others(session, schema):
+    schema.sql("CREATE TABLE t (n NUMBER)")
+    table = Relation(schema.name, "t")
+    session.watch([table])
+    before = session.outside_writes([table])[table]
+    with session.transaction(guarded=True):
+        session.execute("INSERT INTO t VALUES (1)")
+    schema.sql("DELETE FROM t")
+    assert session.outside_writes([table]) == {table: before + 1}
+
+
 @needs_real_server("the stand-in lets any login create triggers")
 def test_without_the_privilege_for_triggers_nothing_is_known(connect, new_schema):
     owner = new_schema("CREATE SESSION, CREATE TABLE")

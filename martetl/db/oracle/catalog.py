@@ -13,13 +13,14 @@ UNIT_TYPES = ("PROCEDURE", "FUNCTION", "PACKAGE")
 
 
 class Object(NamedTuple):
-    """`version` changes with any DDL on the object, TRUNCATE included."""
+    """`version` changes with any DDL on the object. `segment` grows when its rows are replaced, as by TRUNCATE."""
 
     name: Relation
     type: str
     valid: bool
     id: int
     version: str
+    segment: int
 
 
 def relation_of(owner: str, name: str) -> Relation:
@@ -36,7 +37,8 @@ def objects(
     for row in link.records(query) if wanted else ():
         name = relation_of(row["owner"], row["object_name"])
         version = " ".join(str(row.get(column)) for column in ("object_id", "data_object_id", "last_ddl_time"))
-        found[name] = Object(name, row["object_type"], row["status"] == "VALID", row["object_id"], version)
+        valid, segment = row["status"] == "VALID", row.get("data_object_id") or 0
+        found[name] = Object(name, row["object_type"], valid, row["object_id"], version, segment)
     return found
 
 

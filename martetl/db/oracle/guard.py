@@ -16,7 +16,8 @@ from martetl.errors import DatabaseError, EscapedCommitError, GuardError, Martet
 
 DDL_NOTE = "On Oracle, DDL, TRUNCATE and DBMS_STATS commit too"
 
-REARM = """IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
+IN_A_RUN = "SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %'"
+REARM = f"""IF {IN_A_RUN} THEN
     INSERT INTO etl_guard (again)
     SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
     WHERE NOT EXISTS (SELECT 1 FROM etl_guard WHERE SYS_CONTEXT('USERENV', 'CLIENT_INFO') IN (token, again));

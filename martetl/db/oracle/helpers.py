@@ -12,7 +12,7 @@ _TABLES = {
     "etl_guard": "token VARCHAR2(64), again VARCHAR2(64),"
     " CONSTRAINT etl_no_commit UNIQUE (token) DEFERRABLE INITIALLY DEFERRED,"
     " CONSTRAINT etl_no_commit_again UNIQUE (again) DEFERRABLE INITIALLY DEFERRED",
-    "etl_write": "table_name VARCHAR2(128) NOT NULL, statements NUMBER",
+    "etl_write": "table_name VARCHAR2(128) NOT NULL, by_run NUMBER(1) NOT NULL, statements NUMBER",
 }
 # STANDARD_HASH takes no LOB, and DBMS_CRYPTO needs a grant.
 _HASH = """CREATE OR REPLACE FUNCTION {name} (p_value {lob}) RETURN VARCHAR2 IS

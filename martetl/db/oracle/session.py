@@ -210,6 +210,9 @@ class OracleSession(Session):
         # No DDL runs in a guarded transaction, so there the dictionary is read once for each table.
         return stamps.stamps(self.link, relations, self._versions if self._guard.armed else {})
 
+    def outside_writes(self, relations: Collection[Relation]) -> dict[Relation, int]:
+        return stamps.outside_writes(self.link, relations)
+
     def routines(self, names: Collection[str]) -> dict[str, Routine]:
         return {name: routine for name in names if (routine := routines.find(self.link, name))}
 

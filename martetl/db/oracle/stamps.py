@@ -33,7 +33,8 @@ def watch(link: Link, relations: Collection[Relation]) -> None:
         statement = (
             f"CREATE OR REPLACE TRIGGER {ORACLE.table(_trigger(table))}\n"
             f"AFTER INSERT OR UPDATE OR DELETE ON {ORACLE.table(table)}\n"
-            f"BEGIN\n  INSERT INTO etl_write (table_name) VALUES ({text(table.name)});\n  {guard.REARM}\nEND;"
+            "BEGIN\n  INSERT INTO etl_write (table_name, by_run)\n"
+            f"  VALUES ({text(table.name)}, CASE WHEN {guard.IN_A_RUN} THEN 1 ELSE 0 END);\n  {guard.REARM}\nEND;"
         )
         if entry.type == "TABLE" and not link.execute_unless(statement, helpers.NO_PRIVILEGE):
             return
@@ -41,11 +42,20 @@ def watch(link: Link, relations: Collection[Relation]) -> None:
 
 def compact(link: Link) -> None:
     """Fold each table's single rows into one, inside a transaction. No stamp changes."""
-    for (name,) in link.rows("SELECT table_name FROM etl_write GROUP BY table_name HAVING count(*) > 100"):
-        mine = f"table_name = {text(name)}"
+    crowded = "SELECT table_name, by_run FROM etl_write GROUP BY table_name, by_run HAVING count(*) > 100"
+    for name, by_run in link.rows(crowded):
+        mine = f"table_name = {text(name)} AND by_run = {by_run}"
         count = link.execute(f"DELETE FROM etl_write WHERE {mine} AND statements IS NULL")
         if not link.execute(f"UPDATE etl_write SET statements = statements + {count} WHERE {mine} AND statements > 0"):
-            link.execute(f"INSERT INTO etl_write (table_name, statements) VALUES ({text(name)}, {count})")
+            row = f"{text(name)}, {by_run}, {count}"
+            link.execute(f"INSERT INTO etl_write (table_name, by_run, statements) VALUES ({row})")
+
+
+def outside_writes(link: Link, relations: Collection[Relation]) -> dict[Relation, int]:
+    """TRUNCATE fires no trigger, so the number of the table's segment is added to the count."""
+    query = "SELECT table_name, sum(NVL(statements, 1)) FROM etl_write WHERE by_run = 0 GROUP BY table_name"
+    counts = {Relation(link.schema, name): int(count) for name, count in link.if_granted(query) or ()}
+    return {table: counts.get(table, 0) + entry.segment for table, entry in catalog.objects(link, relations).items()}
 
 
 def _versions(link: Link, relations: Collection[Relation]) -> dict[Relation, str | None]:

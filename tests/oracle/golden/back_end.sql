@@ -77,7 +77,8 @@ CREATE OR REPLACE SYNONYM mart.stg_t FOR stage.stg_t
 CREATE OR REPLACE TRIGGER mart.etl_watch_t
 AFTER INSERT OR UPDATE OR DELETE ON mart.t
 BEGIN
-  INSERT INTO etl_write (table_name) VALUES ('t');
+  INSERT INTO etl_write (table_name, by_run)
+  VALUES ('t', CASE WHEN SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN 1 ELSE 0 END);
   IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
     INSERT INTO etl_guard (again)
     SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
@@ -89,13 +90,13 @@ CREATE TABLE etl_guard (token VARCHAR2(64), again VARCHAR2(64), CONSTRAINT etl_n
 /
 CREATE TABLE etl_lock (unused NUMBER(1))
 /
-CREATE TABLE etl_write (table_name VARCHAR2(128) NOT NULL, statements NUMBER)
+CREATE TABLE etl_write (table_name VARCHAR2(128) NOT NULL, by_run NUMBER(1) NOT NULL, statements NUMBER)
 /
 CREATE TABLE stage.stg_t (a DATE)
 /
 CREATE TABLE stage.stg_t (c CLOB)
 /
-DELETE FROM etl_write WHERE table_name = 't' AND statements IS NULL
+DELETE FROM etl_write WHERE table_name = 't' AND by_run = 0 AND statements IS NULL
 /
 DELETE FROM nowhere
 /
@@ -105,7 +106,7 @@ DROP VIEW v
 /
 GRANT SELECT, INSERT, UPDATE, DELETE ON stage.stg_t TO mart
 /
-INSERT INTO etl_write (table_name, statements) VALUES ('t', 101)
+INSERT INTO etl_write (table_name, by_run, statements) VALUES ('t', 0, 101)
 /
 INSERT INTO stage.stg_t (c)
 VALUES (:1)
@@ -185,7 +186,7 @@ SELECT parameter, value FROM nls_session_parameters UNION ALL SELECT 'TIME_ZONE'
 /
 SELECT procedure_name FROM all_procedures WHERE ((owner = 'MART' AND object_name IN (...)))
 /
-SELECT table_name FROM etl_write GROUP BY table_name HAVING count(*) > 100
+SELECT table_name, by_run FROM etl_write GROUP BY table_name, by_run HAVING count(*) > 100
 /
 SELECT username FROM all_users WHERE oracle_maintained = 'Y'
 /
@@ -193,7 +194,7 @@ SELECT value FROM nls_database_parameters WHERE parameter = 'NLS_CHARACTERSET'
 /
 SET TRANSACTION READ ONLY
 /
-UPDATE etl_write SET statements = statements + 101 WHERE table_name = 't' AND statements > 0
+UPDATE etl_write SET statements = statements + 101 WHERE table_name = 't' AND by_run = 0 AND statements > 0
 /
 UPDATE mart.t SET etl_retyped = TO_CLOB(a) WHERE a IS NOT NULL
 /
