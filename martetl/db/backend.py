@@ -145,6 +145,10 @@ class Session(ABC):
     def savepoint(self) -> AbstractContextManager[None]:
         """Undo the block's writes if it raises. Outside a transaction it does nothing."""
 
+    def wait_for_disk(self) -> None:
+        """From now on, the commits of this `work` session, and all before them, survive a crash."""
+        return None
+
     @abstractmethod
     def cancel(self) -> None:
         """From any thread: end the running statement."""
@@ -232,9 +236,13 @@ class Session(ABC):
         """Refresh the planner's statistics, for a few columns or all. Where that would commit, wait for `commit`."""
         return None
 
+    def index_for_joins(self, relation: Relation, columns: Sequence[str]) -> None:
+        """Until a work table is next reset, keep a misjudged join from scanning it once for each row of another."""
+        return None
+
     @abstractmethod
     def describe(self, select: str) -> Shape:
-        """Look at a SELECT without running it. Called outside the publishing transaction, unless DDL is transactional."""
+        """Look at a SELECT without running it. Where DDL commits, this is called outside the publishing transaction."""
 
     # First loads, where DDL is transactional
 
@@ -262,6 +270,10 @@ class Session(ABC):
 
         A stamp that starts with `~` compares only with others from the same transaction.
         """
+
+    def outside_writes(self, relations: Collection[Relation]) -> dict[Relation, int]:
+        """How often each table was written by anyone but a run, where the database tells the two apart."""
+        return {}
 
     @contextmanager
     def writing(self, relation: Relation) -> Iterator[Span]:

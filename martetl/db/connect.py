@@ -63,4 +63,4 @@ def open_source(name: str, source: Source, mart: Mart, backend: Backend | None, 
             return OracleSource(source, lock_timeout=lock_timeout)
     from martetl.db.alchemy.source import AlchemySource
 
-    return AlchemySource(source, name, root)
+    return AlchemySource(source, name, root, lock_timeout=lock_timeout)

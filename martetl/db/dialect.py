@@ -32,6 +32,10 @@ class Spelling(ABC):
     def each(self, names: Iterable[str], alias: str = "") -> list[str]:
         return [f"{alias}.{self.quote(name)}" if alias else self.quote(name) for name in names]
 
+    def aliased(self, values: Mapping[str, str]) -> str:
+        """A select list: expressions under names."""
+        return ", ".join(f"{value} AS {self.quote(name)}" for name, value in values.items())
+
     def equal(self, names: Iterable[str], left: str, right: str) -> str:
         """The join condition between two aliases."""
         return " AND ".join(f"{left}.{name} = {right}.{name}" for name in self.each(names))
@@ -82,6 +86,10 @@ class Dialect(Spelling):
 
     @abstractmethod
     def add_column(self, relation: Relation, name: str, type_: str) -> str: ...
+
+    def landed_as(self, column: Column, declared: str | None) -> Column:
+        """The column in which a source's values first land, given the type that the config declares for it."""
+        return column
 
     def equal_means_same(self, column: Column) -> bool:
         """False where `=` holds between values that look different, such as 1.0 and 1.00."""

@@ -73,6 +73,8 @@ class SourceDatabase(ABC):
     """
 
     spelling: Spelling
+    expects_cursor = False
+    """Set before `begin` if `open_cursor` will be called."""
 
     @abstractmethod
     def relations(self) -> list[Listed]:
@@ -102,6 +104,14 @@ class SourceDatabase(ABC):
     def open_cursor(self, script: str, batch_size: int) -> tuple[tuple[Column, ...], Iterator[Row]]:
         """The same for a script or procedure call that returns a cursor."""
 
+    def rows(self, query: str, columns: Sequence[Column], batch_size: int = 5000) -> Iterator[Row]:
+        """The rows of a query whose `columns` are known, for a database that cannot tell a result's types."""
+        return self.stream(query, batch_size)[1]
+
+    def compares_exactly(self, column: Column) -> bool:
+        """False where the source may take two different values for equal, as a case-insensitive collation does."""
+        return True
+
     def select(self, table: SourceTable, columns: Sequence[Column], where: str) -> str:
         """A query for `columns` of `table`, under the alias t and their own names, in a form that arrives exactly."""
         return f"SELECT {self.spelling.names((c.name for c in columns), 't')} FROM {table.sql} t WHERE {where}"
@@ -110,7 +120,7 @@ class SourceDatabase(ABC):
         self, query: str, columns: Sequence[Column], session: Session, relation: Relation, batch_size: int
     ) -> int:
         """Append the rows of `query` to `columns` of a mart table, by the fastest path between the two databases."""
-        return session.load_rows(relation, columns, self.stream(query, batch_size)[1])
+        return session.load_rows(relation, columns, self.rows(query, columns, batch_size))
 
     def matching(self, columns: Sequence[Column], values: Sequence[Row]) -> str:
         """A condition on alias t: `columns` equal one of `values`, which hold no NULL."""

@@ -56,6 +56,8 @@ class Index(Struct, frozen=True):
     columns: tuple[str, ...]
     unique: bool = False
     primary: bool = False
+    not_null: bool = False
+    """Known to hold no NULL, as a primary key never does."""
 
 
 class ForeignKey(Struct, frozen=True):

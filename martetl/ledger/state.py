@@ -32,6 +32,10 @@ class TableState(Struct, frozen=True, omit_defaults=True):
     signature: str = ""
     """Of the settings and SQL that shape the rows."""
     stamp: str | None = None
+    outside_writes: int = 0
+    """How often others had written the table when the run that published it began."""
+    written_by: str = ""
+    """If the user's steps write the table, a hash of all their code."""
     history_stamp: str | None = None
     checks_passed: str | None = None
 
@@ -42,7 +46,9 @@ class TableState(Struct, frozen=True, omit_defaults=True):
     leaves_out: bool = False
     """A hook or a filter kept some of the source's rows from the table."""
     always_full: str | None = None
-    """Why the source must be read in full until the settings or hooks change."""
+    """Why the next read must be a full one."""
+    edited: bool = False
+    """`before_reporting` has been seen to write the stage table."""
 
     definition: str = ""
     """A SELECT's columns and views."""

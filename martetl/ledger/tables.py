@@ -86,7 +86,7 @@ class Ledger:
         for (version,) in () if "etl_format" in missing else self.select(session, "etl_format"):
             if version != FORMAT:
                 raise ConfigError(
-                    f"this mart's records have format {version}, and this martetl knows format {FORMAT}. Upgrade martetl."
+                    f"the mart's records have format {version}; this martetl knows format {FORMAT}. Upgrade martetl."
                 )
         for (owner,) in () if "etl_stage_owner" in missing else self.select(session, "etl_stage_owner"):
             if owner != self.backend.schema:
@@ -99,6 +99,7 @@ class Ledger:
     def ensure(self, session: Session) -> None:
         """Create what is missing. The caller holds the lock."""
         missing, dialect = self.missing(session), self.backend.dialect
+        first_rows: dict[str, list[Row]] = {"etl_format": [[FORMAT]], "etl_stage_owner": [[self.backend.schema]]}
         with session.transaction():
             session.create_schemas()
             for name in missing:
@@ -106,6 +107,4 @@ class Ledger:
                 session.create_table(relation, {column.name: dialect.type_of(column) for column in columns})
                 if key:
                     session.alter(relation, dialect.add_key(relation, f"{name}_pk", key))
-                self.insert(
-                    session, name, {"etl_format": [[FORMAT]], "etl_stage_owner": [[self.backend.schema]]}.get(name, ())
-                )
+                self.insert(session, name, first_rows.get(name, ()))

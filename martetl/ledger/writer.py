@@ -23,12 +23,14 @@ class LogWriter:
         self._ledger, self._run_id, self._on_stop = ledger, run_id, on_stop
         self._session: Session | None = None
         self._pending: dict[int, RunRecord | StepRecord] = {}
+        self._run: RunRecord | None = None
         self._writing = threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="martetl-log", daemon=True)
         self._thread.start()
 
     def put(self, record: RunRecord | StepRecord) -> None:
+        self._run = record if isinstance(record, RunRecord) else self._run
         self._pending[record.log_id if isinstance(record, StepRecord) else 0] = copy(record)
 
     def flush(self) -> None:
@@ -80,7 +82,10 @@ class LogWriter:
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
+        if self._run:
+            self.put(self._run)
         try:
+            self._with_session(lambda session: session.wait_for_disk())
             self.flush()
         finally:
             self._disconnect()

@@ -51,7 +51,9 @@ class ChangeSet:
         """Conditions on the table's rows that together make the cover. Each is planned well on its own."""
         target, cover, spell = self.target, self.cover, self.target.dialect
         merges = target.settings.action == "merge" or (target.from_files and not target.key)
-        if cover.kind == "nothing" or not merges or (cover.kind == "files" and target.by_key):
+        # Without a key, rows that were read before can be told from new ones only by comparing with them all.
+        appends = target.by_key or target.from_files or self.all_rows_new
+        if (cover.kind == "nothing" and appends) or not merges or (cover.kind == "files" and target.by_key):
             return []
         if cover.kind == "values":
             listed = f"EXISTS (SELECT 1 FROM {self._table('cover')} v WHERE {spell.equal(cover.columns, 'v', 't')})"
@@ -120,7 +122,8 @@ class ChangeSet:
         )
         entry = self._entry([target.values[name] for name in target.shown], spell.each(target.tracked, "t"), change)
         return (
-            f"SELECT {entry}\nFROM {self._table('stage')} s LEFT JOIN {self._table('relation')} t ON {self._matched()}\n"
+            f"SELECT {entry}\n"
+            f"FROM {self._table('stage')} s LEFT JOIN {self._table('relation')} t ON {self._matched()}\n"
             f"WHERE ({absent} AND {self._action_in('merge', 'insert')})\n"
             f"   OR (NOT {absent} AND {self._not_older()} AND ({written}))"
         )
@@ -161,12 +164,13 @@ class ChangeSet:
         entry = self._entry(shown, olds, "CASE WHEN is_old = 1 THEN 'D' ELSE 'I' END", "etl_row")
         # The new rows come first, so an old row's place among the old is its place less their number.
         surplus = "(is_old = 0 AND place > olds)"
-        if target.settings.deletes != "ignore" or self.cover.kind == "files":
+        if self.cover.kind == "files" or (target.settings.deletes != "ignore" and self.cover.kind != "nothing"):
             surplus += " OR (is_old = 1 AND place > 2 * (total - olds))"
         return self._record(f"SELECT {entry}\nFROM ({ranked}) r WHERE {surplus}")
 
     def counts(self) -> str:
-        return f"SELECT etl_change, count(*) FROM {self._table('changes')} WHERE etl_pass = {self.number} GROUP BY etl_change"
+        rows = f"{self._table('changes')} WHERE etl_pass = {self.number}"
+        return f"SELECT etl_change, count(*) FROM {rows} GROUP BY etl_change"
 
     def forget(self) -> str:
         return f"DELETE FROM {self._table('changes')} WHERE etl_pass = {self.number}"

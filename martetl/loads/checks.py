@@ -74,7 +74,7 @@ def require_key(session: Session, relation: Relation, key: Sequence[str], *, fro
     if null := next((name for row in rows for name, value in zip(key, row, strict=False) if value is None), None):
         raise LoadError(f"the key column {null} is NULL. Filter such rows out, or choose another key.{lines}")
     raise LoadError(
-        f"the key ({', '.join(key)}) is not unique. Set `latest_by` to pick a winner, or widen the key.{lines}"
+        f"the key ({', '.join(key)}) is not unique. Widen the key, or name columns in `latest_by` that pick one winner.{lines}"
     )
 
 
@@ -91,7 +91,8 @@ def drop_losers(target: Target) -> str:
     listed = ", ".join(f"{sql} AS {name}" for name, sql in places.items())
     ranked = f"SELECT {key}, {spell.row_id('s')} AS etl_row, {listed} FROM {stage} s"
     loses = f"({' OR '.join(f'r.{name} > 1' for name in places)}) AND {spell.equal(target.key, 'r', 'd')}"
-    return f"DELETE FROM {stage} d WHERE EXISTS (SELECT 1 FROM ({ranked}) r WHERE {loses} AND {spell.is_row('d', 'r.etl_row')})"
+    losers = f"SELECT 1 FROM ({ranked}) r WHERE {loses} AND {spell.is_row('d', 'r.etl_row')}"
+    return f"DELETE FROM {stage} d WHERE EXISTS ({losers})"
 
 
 def limit_deletes(session: Session, target: Target, counts: Counts, *, first_load: bool) -> None:
@@ -119,7 +120,8 @@ def offenders(session: Session, target: Target, check: Check) -> str | None:
     if check.query:
         query = f"SELECT * FROM (\n{sqltext.without_terminator(check.query, session.dialect.name)}\n) q"
     else:
-        query = f"SELECT * FROM {session.dialect.table(target.relation)} t WHERE {target.live} AND NOT (\n{check.condition}\n)"
+        table = session.dialect.table(target.relation)
+        query = f"SELECT * FROM {table} t WHERE {target.live} AND NOT (\n{check.condition}\n)"
     count = int(session.value(f"SELECT count(*) FROM ({query}) c"))
     text = " ".join((check.query or check.condition).split())
     return (

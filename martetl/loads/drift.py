@@ -44,20 +44,23 @@ class Drift:
         if wider := self.session.widened(have, want):
             self._retype(have, wider)
 
-    def follow(self, have: Column, want: Column) -> None:
-        """A column of martetl's own takes its source's new kind of type, if the values in it allow."""
+    def follow(self, have: Column, want: Column) -> bool:
+        """A column of martetl's own takes its source's new kind of type. False if the values in it do not allow it."""
         session, spell = self.session, self.session.dialect
         if have.kind is want.kind or session.widened(have, want):
-            return
+            return True
         value = spell.quote(have.name)
         back = spell.cast(spell.cast(value, have, want), want, have)
         try:
             with session.savepoint():
                 if not session.exists(f"SELECT 1 FROM {spell.table(self.relation)} WHERE {back} <> {value}"):
                     self._retype(have, spell.type_of(want))
-        except DatabaseError as error:  # the old type stays, and the load tests whether the new values fit it
+                    return True
+        except DatabaseError as error:
             if isinstance(error, TransientError | LockTimeoutError):
                 raise
+        self.done.append(f"column {have.name} stays {have.native} while it holds values that are not {want.native}")
+        return False
 
     def widen_for(self, have: Column, want: Column, stage: Relation) -> None:
         """A column that the user made keeps its type for as long as the staged values fit."""

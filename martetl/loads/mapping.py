@@ -71,14 +71,13 @@ class ColumnMap:
         return [(column, typed_column(column.name, native, dialect.name)) for column, native in wanted]
 
     def select(self, dialect: Dialect, raw: Relation, columns: Sequence[Column]) -> str:
-        casts = {
-            have.name: dialect.cast(dialect.quote(have.name), have, want) for have, want in self.casts(columns, dialect)
-        }
-        values = {new: casts.get(name, dialect.quote(name)) for name, new in self.kept(c.name for c in columns).items()}
-        listed = ", ".join(
-            f"{sql} AS {dialect.quote(name)}" for name, sql in (values | self._expressions(dialect)).items()
-        )
-        return f"SELECT {listed} FROM {dialect.table(raw)} t" + (f" WHERE (\n{self.where}\n)" if self.where else "")
+        rows = dialect.table(raw)
+        if casts := {a.name: dialect.cast(dialect.quote(a.name), a, b) for a, b in self.casts(columns, dialect)}:
+            typed = {column.name: casts.get(column.name, dialect.quote(column.name)) for column in columns}
+            rows = f"(SELECT {dialect.aliased(typed)} FROM {rows})"
+        values = {new: dialect.quote(name) for name, new in self.kept(column.name for column in columns).items()}
+        where = f" WHERE (\n{self.where}\n)" if self.where else ""
+        return f"SELECT {dialect.aliased(values | self._expressions(dialect))} FROM {rows} t{where}"
 
     def key(
         self, names: Sequence[str], table_keys: Iterable[tuple[str, ...]], source_key: Sequence[str]

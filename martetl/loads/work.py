@@ -1,6 +1,6 @@
 """The names of the tables that belong to a mart table, and the work tables among them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from martetl.db.backend import Backend, Session
 from martetl.db.types import Column, Placement, Relation, TableInfo, fitted
@@ -8,6 +8,8 @@ from martetl.project.model import Table
 
 MANY_ROWS = 50_000
 """From here on, the ways that suit large tables repay their fixed cost."""
+
+_WORTH_AN_INDEX = 1000
 
 PREFIXES = {"chg": "chg_", "stg": "stg_", "cover": "etl_cov_", "raw": "etl_raw_"}
 PREFIXES |= {"keys": "etl_key_", "sums": "etl_sum_", "old": "etl_old_"}
@@ -64,3 +66,11 @@ class WorkTables:
         session.reset_work_table(relation, types, found, disposable=disposable)
         if place:
             session.place(relation, place if place.column in types else Placement(None))
+
+
+def ready_for_joins(session: Session, relation: Relation, columns: Sequence[str], rows: int) -> None:
+    """Give the planner statistics on a work table that has just gained `rows`, and an index to fall back on."""
+    if rows > _WORTH_AN_INDEX and columns:
+        session.index_for_joins(relation, columns)
+    if rows:
+        session.analyze(relation)

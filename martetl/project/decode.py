@@ -67,7 +67,7 @@ def _value(raw: Any, type_: inspect.Type, place: str, problems: list[str]) -> An
             return [_value(one, item, place, problems) for one in (raw if isinstance(raw, list) else [raw])]
         case inspect.DictType(key_type=keys, value_type=item) if isinstance(raw, dict):
             return {_value(k, keys, place, problems): _value(v, item, f"{place}.{k}", problems) for k, v in raw.items()}
-        case inspect.StructType(cls=section):
+        case inspect.StructType(cls=section) if issubclass(section, Section):
             return _struct(raw, section, place, problems)
         case inspect.LiteralType(values=values) if raw not in values:
             choices = [str(value) for value in values]

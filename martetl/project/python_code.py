@@ -139,8 +139,8 @@ def imported(project: Project, spec: str, place: str) -> Any:
     return getattr(found, name)
 
 
-def chosen_name(project: Project, table: Table, source_name: str, default: str) -> str:
-    """The name of the table for one match of a wildcard: `default`, unless the table's `python` chooses another."""
+def chosen_name(project: Project, table: Table, source_name: str, default: str) -> str | None:
+    """The name of the table for one match of a wildcard: `default`, unless its `python` chooses another, or None."""
     if not table.python:
         return default
     with importable(project):
@@ -149,7 +149,7 @@ def chosen_name(project: Project, table: Table, source_name: str, default: str) 
             name = choose(source_name, default) if choose else default
         except Exception as error:
             raise reported(error, project.root) from error
-    if not isinstance(name, str) or not name:
+    if name is not None and not (isinstance(name, str) and name):
         raise ConfigError(f"{table.python}: table_name must return a name, but gave {name!r} for {source_name}")
     return name
 

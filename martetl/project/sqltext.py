@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -169,7 +170,7 @@ def single_select(sql: str, dialect: str) -> str | None:
 def reads_clock(sql: str, dialect: str) -> bool:
     """Whether the same rows may give another result tomorrow, or for another login."""
     found = list(tokens(sql, dialect))
-    calls = (a for a, b in zip(found, found[1:], strict=False) if _is(b, "("))
+    calls = (a for a, b in pairwise(found) if _is(b, "("))
     return any(_is(call, *_CLOCK_CALLS) for call in calls) or any(
         _is(token, *_CLOCK) or token.text.lower() in _CLOCK_STRINGS for token in found
     )

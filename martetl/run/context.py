@@ -81,9 +81,9 @@ class Context:
         self.control.check()
         undoable = self.session.savepoint() if policy and policy.on_error == "ignore" else nullcontext()
         limit = (policy and policy.timeout) or self.mart.step_timeout
-        with self.journal.step(phase, name, hook, policy) as step, self.naming_blockers(), undoable:
-            with time_limit(limit, self.session.cancel):
-                yield step
+        logged, timed = self.journal.step(phase, name, hook, policy), time_limit(limit, self.session.cancel)
+        with logged as step, self.naming_blockers(), undoable, timed:
+            yield step
 
     @contextmanager
     def naming_blockers(self) -> Iterator[None]:

@@ -1,9 +1,19 @@
-"""Step 4: `before_reporting`, and what it did to the staged rows."""
+"""Step 4: `before_reporting`, and what it did to the staged rows.
 
+A partial read finds a table's rows by the source's keys. That works only while no hook changes or adds keys.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from martetl.db.types import Relation
+from martetl.loads.work import ready_for_joins
+from martetl.run.layout import Layout
 from martetl.run.structure import Structure
 from martetl.run.user_steps import UserSteps
+
+_REKEYED = "a hook changes or adds keys in its staged rows"
+_UNTESTED = "a hook wrote its staged rows, and this read will show whether it keeps their keys"
 
 
 class Edit(NamedTuple):
@@ -13,38 +23,48 @@ class Edit(NamedTuple):
 
 
 class RestageError(Exception):
-    """A hook gave staged rows keys that were not read, so the table's rows cannot be told from part of the source."""
+    """A partial read turned out not to be enough. `Context.rekeyed` names the tables."""
 
 
 def before_reporting(structure: Structure, user: UserSteps) -> dict[str, Edit]:
-    context, session = structure.context, structure.context.session
+    context, session, spell = structure.context, structure.context.session, structure.context.backend.dialect
     stages = {name: context.work.of("stg", name) for name in structure.staged}
-    hooked = bool(context.project.hooks["before_reporting"]) or any(
-        step.phase == "stage" for step in structure.plan.steps
-    )
-    before = session.stamps(stages.values()) if hooked else {}
-    for step in structure.plan.in_order("stage"):
-        user.task(step.name, "reporting")
+    tasks = structure.plan.in_order("stage")
+    for layout in structure.layouts.values():
+        if layout.keys_as_read:
+            keys = f"SELECT {spell.names(layout.identifying)} FROM {spell.table(layout.target.stage)}"
+            rows = session.execute(spell.insert(layout.keys_as_read, layout.identifying, keys))
+            ready_for_joins(session, layout.keys_as_read, (), rows)
+    watched = stages if tasks or context.project.hooks["before_reporting"] else {}
+    before = session.stamps(watched.values())
+    for task in tasks:
+        user.task(task.name, "reporting")
     user.hooks("before_reporting")
-    after = session.stamps(stages.values()) if hooked else {}
-    written = [
-        name for name, stage in stages.items() if hooked and (before[stage] is None or before[stage] != after[stage])
-    ]
+    after = session.stamps(watched.values())
+    written = [name for name, stage in watched.items() if before[stage] is None or before[stage] != after[stage]]
     by_python = [name for name in stages if context.project.table(context.project.table(name).fed_by or name).python]
-    rekeyed = [name for name in {*written, *by_python} if name in structure.layouts and _leaves_cover(structure, name)]
-    if rekeyed:
-        context.rekeyed |= dict.fromkeys(rekeyed, "a hook changes or adds keys in its staged rows")
+    restage = False
+    for layout in (structure.layouts[name] for name in {*written, *by_python} if name in structure.layouts):
+        name, cover = layout.plan.name, structure.staged[layout.plan.name].extract.cover
+        if name in context.rekeyed or layout.settings.action != "merge":
+            continue
+        if cover.kind == "values" and _has_other_keys(layout, layout.target.cover, cover.columns):
+            context.rekeyed[name], restage = _REKEYED, True
+        elif layout.keys_as_read and _has_other_keys(layout, layout.keys_as_read, layout.identifying):
+            context.rekeyed[name] = _REKEYED
+        elif layout.identifying and not layout.keys_as_read and name in written:
+            context.rekeyed[name] = _UNTESTED
+    if restage:
         raise RestageError
     return {name: Edit(session.count(stages[name])) for name in written}
 
 
-def _leaves_cover(structure: Structure, name: str) -> bool:
-    target, cover = structure.layouts[name].target, structure.staged[name].extract.cover
-    if cover.kind != "values" or name in structure.context.rekeyed or target.settings.action != "merge":
-        return False
-    spell = target.dialect
-    covered = f"SELECT 1 FROM {spell.table(target.cover)} v WHERE {spell.equal(cover.columns, 'v', 's')}"
-    known = f"s.{spell.quote(cover.columns[0])} IS NOT NULL"
-    return structure.context.session.exists(
-        f"SELECT 1 FROM {spell.table(target.stage)} s WHERE {known} AND NOT EXISTS ({covered})"
+def _has_other_keys(layout: Layout, read: Relation, columns: Sequence[str]) -> bool:
+    spell = layout.target.dialect
+    listed = f"SELECT 1 FROM {spell.table(read)} v WHERE {spell.equal(columns, 'v', 's')}"
+    known = " AND ".join(f"{name} IS NOT NULL" for name in spell.each(columns, "s"))
+    return bool(
+        layout.context.session.value(
+            f"SELECT count(*) FROM {spell.table(layout.target.stage)} s WHERE {known} AND NOT EXISTS ({listed})"
+        )
     )

@@ -61,6 +61,7 @@ class Layout:
         self.history = self.context.work.published(f"{self.plan.target}_history")
         self.columns = [column for column in self.columns if column.name != ACTION_COLUMN]
         self.key: tuple[str, ...] = ()
+        self.keys_as_read: Relation | None = None
         self.types: dict[str, str] = {}
 
     def drift(self, relation: Relation, *, exists: bool = True) -> Drift:
@@ -167,9 +168,9 @@ class Layout:
             old, wanted = have[column.name], replace(column, native=self.types[column.name])
             if column.name in own or (self.state.created and old.native == wanted.native):
                 drift.widen(old, wanted)
-                if own.get(column.name) != wanted.native and self.context.backend.transactional_ddl:
-                    drift.follow(old, wanted)
-                own[column.name] = wanted.native
+                settled = own.get(column.name) == wanted.native or not self.context.backend.transactional_ddl
+                if settled or drift.follow(old, wanted):  # else the next run tries again, on the new values
+                    own[column.name] = wanted.native
             elif self.staged:
                 drift.widen_for(old, wanted, self.context.work.of("stg", self.plan.name))
         self.state = replace(self.state, own_types=own)
@@ -205,10 +206,27 @@ class Layout:
         if self.settings.refresh_by:
             tables[self.target.cover] = {name: stored[name].native for name in self.settings.refresh_by}
             tables[self.target.cover] |= work.types([Column("etl_spot", Kind.INTEGER)])
+        if self.identifying and self._may_be_edited():
+            self.keys_as_read = work.of("keys", plan.name)
+            identifying = (column for column in self.columns if column.name in self.identifying)
+            tables[self.keys_as_read] = work.types(identifying, self.identifying)
         if context.options.mode == "verify":
             tables[work.of("old", plan.name)] = {column.name: column.native for column in found.columns}
         for relation, types in tables.items():
             work.reset(session, relation, types, disposable=large, place=placement(self.settings))
+
+    @property
+    def identifying(self) -> list[str]:
+        """After a full read of a database, the columns by which a later, partial one would find its rows."""
+        if not (self.staged and self.plan.from_database and self.staged.extract.cover.kind == "everything"):
+            return []
+        return list(dict.fromkeys([*self.key, *(self.settings.follows.on if self.settings.follows else ())]))
+
+    def _may_be_edited(self) -> bool:
+        context, hooks = self.context, self.context.project.hooks["before_reporting"]
+        code = " ".join(context.routines[hook.procedure].source for hook in hooks if hook.procedure in context.routines)
+        named = f"stg_{self.plan.name}".lower() in code.lower()
+        return named or (self.state.edited and bool(hooks or context.project.tasks))
 
     def settle_history(self, table: TableInfo, found: TableInfo | None) -> None:
         session = self.context.session

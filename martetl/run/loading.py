@@ -10,7 +10,7 @@ from martetl.loads import checks
 from martetl.loads.changes import ChangeSet, Counts
 from martetl.loads.extract import EVERYTHING, NOTHING, Cover
 from martetl.loads.slices import Slices
-from martetl.loads.work import MANY_ROWS
+from martetl.loads.work import MANY_ROWS, ready_for_joins
 from martetl.run.foreign_keys import ForeignKeys
 from martetl.run.layout import Layout
 from martetl.run.stamps import Stamps
@@ -58,7 +58,8 @@ class TableLoad:
                 return self._apply(step, changes, rows)
             self._execute(changes.forget())
             step.note(
-                f"refresh_by.{slices.column} is not true of this SELECT: rows outside the changed slices differ, so all were compared"
+                f"refresh_by.{slices.column} is not true of this SELECT:"
+                " rows outside the changed slices differ, so all were compared"
             )
         rows = self._fill(step, [f"SELECT * FROM (\n{select}\n) q"])
         return self._apply(step, self._compare(EVERYTHING, rows), rows)
@@ -98,7 +99,7 @@ class TableLoad:
             self._execute(f"DELETE FROM {self._table('cover')} WHERE {target.dialect.quote(slices.column)} IS NULL")
         )
         self._execute(slices.add_spot_checks(self.layout.state.rows))
-        session.analyze(target.cover)
+        ready_for_joins(session, target.cover, [slices.column], count + 1)
         step.add_detail(f"{count:,} slices of {slices.column}")
         rows = self._fill(
             step, [session.slices(select, slices.column, target.cover), *[slices.null_slice(select)] * with_null]
@@ -133,22 +134,21 @@ class TableLoad:
         session, target = self.context.session, self.target
         relations = [target.relation, target.stage, target.changes]
         found = session.tables(relations[:2])
-        shapes = [[(column.name, column.native) for column in found[relation].columns] for relation in relations[:2]]
-        plain = target.settings.action == "merge" and shapes[0] == shapes[1]
-        if (
-            not plain
-            or len(session.pristine(relations)) < 3
-            or session.exists(f"SELECT 1 FROM {self._table('relation')}")
-        ):
+        spell, shape = target.dialect, [(column.name, column.native) for column in found[target.relation].columns]
+        same_shape = [(column.name, spell.type_of(column)) for column in found[target.stage].columns] == shape
+        plain = target.settings.action == "merge" and same_shape and len(session.pristine(relations)) == len(relations)
+        if not plain or session.exists(f"SELECT 1 FROM {self._table('relation')}"):
             return None
-        spell = target.dialect
         if select:
             values = ", ".join(
-                f"CAST({spell.quote(name)} AS {native}) AS {spell.quote(name)}" for name, native in shapes[0]
+                f"CAST({spell.quote(name)} AS {native}) AS {spell.quote(name)}" for name, native in shape
             )
             rows = session.adopt(target.relation, f"SELECT {values} FROM (\n{select}\n) q") or 0
         else:
             rows = session.adopt(target.relation, target.stage) or 0
+            for (name, native), staged in zip(shape, found[target.stage].columns, strict=True):
+                if staged.native != native:
+                    session.retype(target.relation, name, native)
             session.mirror(target.stage, f"SELECT {spell.names(target.stored)} FROM {self._table('relation')}")
         self._mirror_changes(ChangeSet(target, NOTHING).all_new(published=True))
         return rows
@@ -173,9 +173,19 @@ class TableLoad:
         changes = ChangeSet(target, NOTHING if is_empty else cover, self.passes, all_rows_new=is_empty)
         if changes.inserts_all and rows >= MANY_ROWS and self.layout.staged and session.pristine([target.changes]):
             self._mirror_changes(changes.all_new())
-        elif sum(map(self._execute, changes.compare())) > _FEW_ROWS:
+            return changes
+        if cover.kind != "everything" and changes.covered:
+            self._index_stage(rows)
+        if sum(map(self._execute, changes.compare())) > _FEW_ROWS:
             session.analyze(target.changes)
+            if target.by_key and target.settings.history and not changes.inserts_all:
+                session.index_for_joins(target.changes, target.key)
         return changes
+
+    def _index_stage(self, rows: int) -> None:
+        """Where the planner may take a few rows for one, it must not scan the stage table for each."""
+        if self.target.by_key and rows > 5 * _FEW_ROWS:
+            self.context.session.index_for_joins(self.target.stage, self.target.key)
 
     def _apply(self, step: StepRecord, changes: ChangeSet, rows: int) -> Counts:
         context, session, target = self.context, self.context.session, self.target
@@ -210,6 +220,8 @@ class TableLoad:
             names, query = changes.updates_by_column()
             sums = session.query(query)[0] if names else ()
             step.statistics["updated columns"] = {name: int(n) for name, n in zip(names, sums, strict=True) if n}
+        if any(2 < count < max(rows / 100, _FEW_ROWS) for count in (counts.inserted, counts.updated)):
+            self._index_stage(rows)
         delete = [changes.delete(context.journal.now())] * bool(counts.deleted)
         writes = [changes.insert(every_row=counts.inserted == rows)] * bool(counts.inserted)
         writes[:0] = [changes.update()] * bool(counts.updated)
@@ -220,7 +232,7 @@ class TableLoad:
             and delete
         ):
             self.postponed, delete = partial(self._run, delete), []
-        # Deleting first frees unique values. A table that points at itself needs its new parents first, and old ones last.
+        # Deleting first frees unique values. A table that points at itself gains rows first and loses them last.
         self._run(
             [*reversed(writes), *delete] if self.foreign_keys.points_at_itself(target.relation) else [*delete, *writes]
         )

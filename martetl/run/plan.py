@@ -13,6 +13,7 @@ from martetl.loads.mapping import ColumnMap
 from martetl.project import sqltext
 from martetl.project.model import Script, Table
 from martetl.project.project import Project
+from martetl.project.python_code import python_signature
 from martetl.project.sqlfiles import PHASES, SqlFile, digest
 from martetl.run.options import Options
 from martetl.run.order import ordered
@@ -21,6 +22,9 @@ from martetl.sources.readers import is_database
 _NO_EFFECT_ON_ROWS = {"checks", "indexes", "copy_indexes", "history", "after", "enabled", "batch_size", "count_updates"}
 _NO_EFFECT_ON_ROWS |= {"on_error", "error_mask", "timeout", "max_delete_percent", "max_rejects", "max_files"}
 _NO_EFFECT_ON_ROWS |= {"distribute_by", "reference", "before_sql", "after_sql", "on_no_file", "on_no_rows", "lookback"}
+_KEEPS_DELETED = "it keeps deleted rows"
+REPAIRABLE = (None, _KEEPS_DELETED)
+"""The values of `accumulates` under which a full read puts right whatever others wrote."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class TablePlan:
     """Why it may hold other rows than a first load would, if it may."""
     shared: bool
     from_database: bool
+    outside_writes: int = 0
 
     @property
     def target(self) -> str:
@@ -146,8 +151,13 @@ def make_plan(
     *,
     hook_code: str,
     stamps: Mapping[str, str | None],
+    outside_writes: Mapping[str, int] | None = None,
+    user_code: str | None = None,
 ) -> Plan:
-    """`states` are those of the tables that exist, and `stamps` their stamps now."""
+    """`states` are those of the tables that exist, with their `stamps` and `outside_writes` now.
+
+    `hook_code` is a hash of `before_reporting`, and `user_code` one of all hooks, scripts and tasks.
+    """
     steps = all_steps(project)
     steps = _selected(project, steps, options.select) if options.select else steps
     initial = bool(options.initial)
@@ -161,22 +171,29 @@ def make_plan(
         from_database = bool(reader.source) and is_database(project.sources[reader.source or ""])
         shared = bool(settings.into) or loaders[step.name] > 1
         signature = digest(step.file and step.file.select, _shape(settings), settings.fed_by and _shape(reader), shared)
+        if reader.python:
+            signature = digest(signature, python_signature(project, reader, options.params))
         accumulates = _accumulates(
             settings, reader, from_files=bool(reader.source and project.sources[reader.source].path)
         )
         stamp, by_hook = stamps.get(step.name), not step.file and state.hook_code != hook_code
+        moved = bool(stamp and state.stamp) and stamp != state.stamp
+        writes = (outside_writes or {}).get(step.name, state.outside_writes)
+        repairable = accumulates in REPAIRABLE
         reasons = {
             "it is new": not state.run_id,
             "verify compares everything": options.mode == "verify",
             "this is an initial load": initial,
-            f"its {'SQL or ' if step.file else ''}settings changed": state.signature != signature,
+            f"its {'SQL or ' if step.file else 'code or ' if reader.python else ''}settings changed": state.signature
+            != signature,
             "the before_reporting hook changed": by_hook,
-            "it was written outside a run": not accumulates and bool(stamp and state.stamp) and stamp != state.stamp,
+            "it was written outside a run": repairable and (moved or writes != state.outside_writes),
+            "a step that wrote it changed": repairable and user_code and state.written_by not in ("", user_code),
             state.always_full or "": bool(state.always_full),
         }
         full = next((reason for reason, holds in reasons.items() if holds), None)
         tables[step.name] = TablePlan(
-            step.name, settings, step.file, state, signature, full, accumulates, shared, from_database
+            step.name, settings, step.file, state, signature, full, accumulates, shared, from_database, writes
         )
     return Plan(project, initial, tables, tuple(steps))
 
@@ -191,9 +208,9 @@ def _accumulates(settings: Table, reader: Table, *, from_files: bool) -> str | N
         "it is only staged": not settings.publish,
         "your own statement loads it": settings.statement,
         "it is fed by files": from_files,
-        "it keeps deleted rows": settings.deletes != "apply",
         "its action is not merge": settings.action != "merge",
         "it reads only part of its source": partial,
+        _KEEPS_DELETED: settings.deletes != "apply",
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

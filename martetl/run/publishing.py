@@ -19,14 +19,15 @@ from martetl.project import sqltext
 from martetl.project.model import Script
 from martetl.project.settings import Fallible
 from martetl.project.sqlfiles import digest
-from martetl.run.edits import Edit
+from martetl.run.edits import Edit, RestageError
 from martetl.run.foreign_keys import ForeignKeys
 from martetl.run.layout import Layout
 from martetl.run.loading import TableLoad
 from martetl.run.order import ordered
+from martetl.run.plan import REPAIRABLE
 from martetl.run.stamps import Stamps, lasting
 from martetl.run.structure import Structure
-from martetl.run.user_steps import UserSteps, hook_code, locate
+from martetl.run.user_steps import UserSteps, hook_code, locate, user_code
 
 _WARN = Fallible(on_error="ignore", error_mask=("CHECK_FAILED",))
 
@@ -42,6 +43,10 @@ class Publisher:
         self.edits: Mapping[str, Edit] = {}
         self.states: dict[str, TableState] = {}
         """Of the tables that this run has brought up to date."""
+        self._hook_code, self._user_code = hook_code(self.context, "before_reporting"), user_code(self.context)
+        self._opening: dict[Relation, str] = {}
+        self._looked_at = 0
+        self._written_early: set[Relation] = set()
         self._changed: set[str] = set()
         self._seen: dict[str, dict[str, str]] = {}
         self._names: dict[Relation, list[str]] = {}
@@ -54,7 +59,7 @@ class Publisher:
 
     def open(self) -> None:
         """The first thing in the publishing transaction."""
-        context, own = self.context, {}
+        context, own = self.context, dict[Relation, list[str]]()
         for layout in self.layouts.values():
             if layout.newborn:
                 layout.create()
@@ -62,6 +67,8 @@ class Publisher:
             own[layout.relation] = [*own.get(layout.relation, ()), *layout.target.stored]
         work = [context.work.of(kind, name) for kind in ("stg", "chg") for name in self.plan.tables]
         history = [layout.history for layout in self.layouts.values() if layout.settings.history]
+        self._opening = self.stamps.of([layout.relation for layout in self.layouts.values() if not layout.newborn])
+        self._looked_at = context.user_steps
         self.user.protect(context.session.tables([*own, *work, *history]), dict(own))
 
     def phase(self, phase: str) -> None:
@@ -79,7 +86,7 @@ class Publisher:
             elif step.name in self.layouts:
                 (self._refresh if step.file else self._transfer)(self.layouts[step.name], phase)
                 self.foreign_keys.loaded(self.layouts[step.name].relation)
-            elif step.name in self.structure.staged:
+            elif step.name in self.structure.staged and not self.plan.tables[step.name].settings.publish:
                 self.states[step.name] = self._after_reading(step.name, self.plan.tables[step.name].state)
 
     def _read_ahead(self) -> None:
@@ -110,45 +117,60 @@ class Publisher:
         self._changed |= {name} if any(counts) else set()
         return replace(before, key=layout.key, rows=max(before.rows + counts.inserted - counts.deleted, 0))
 
+    def _was_written(self, layout: Layout) -> bool:
+        """Whether a user's step has written the table ahead of its load, which must then look at all its rows."""
+        if self._looked_at != self.context.user_steps:
+            self._looked_at = self.context.user_steps
+            waiting = {
+                one.relation for name, one in self.layouts.items() if name not in self.states
+            } & self._opening.keys()
+            for relation, stamp in self.stamps.of(waiting).items():
+                if lasting(stamp) and not self.stamps.only_loaded(relation, self._opening[relation], stamp):
+                    self._written_early.add(relation)
+        named = layout.plan.target in sqltext.identifiers(
+            layout.settings.before_sql or "", self.context.project.dialect
+        )
+        unwatched = not lasting(self._opening.get(layout.relation))
+        return layout.plan.accumulates in REPAIRABLE and (
+            layout.relation in self._written_early or (named and unwatched)
+        )
+
     def _transfer(self, layout: Layout, phase: str) -> None:
-        name, staged, counts = layout.plan.name, layout.staged, Counts()
+        name, staged, settings, counts = layout.plan.name, layout.staged, layout.settings, Counts()
         assert staged is not None
-        edit = self.edits.get(name)
+        restage = False
         with self._table_step(layout, phase) as step:
-            if layout.settings.statement:
+            if layout.plan.from_database and self._was_written(layout):
+                restage = staged.extract.cover.kind != "everything" and name not in self.context.rekeyed
+                self.context.rekeyed[name] = "a user's step writes it before its load"
+            if settings.statement:
                 step.rows_read = staged.rows
-                self.user.sql(step, layout.settings.statement, f"tables.{name}.statement")
-            else:
-                touched = bool(edit or layout.settings.before_sql or layout.settings.python)
-                rows = (
-                    self.context.session.count(layout.target.stage) if touched or self.user.ran_scripts else staged.rows
-                )
+                self.user.sql(step, settings.statement, f"tables.{name}.statement")
+            elif not restage:
+                by_python = self.context.project.table(settings.fed_by or name).python
+                touched = name in self.edits or by_python or self.user.ran_scripts
+                rows = self.context.session.count(layout.target.stage) if touched else staged.rows
                 source_key = layout.plan.mapping.kept(staged.extract.key).values()
-                unique = (
-                    not touched
-                    and len(source_key) == len(staged.extract.key) > 0
-                    and set(source_key) <= set(layout.key)
-                )
-                counts = self.loads[name].staged(
-                    step, staged.extract.cover, rows, unique=unique and not self.user.ran_scripts
-                )
+                unique = len(source_key) == len(staged.extract.key) > 0 and set(source_key) <= set(layout.key)
+                counts = self.loads[name].staged(step, staged.extract.cover, rows, unique=unique and not touched)
                 self._count(step, counts)
+        if restage:
+            raise RestageError
         if step.status == "SUCCEEDED":
             self.states[name] = self._after_reading(name, self._loaded(layout, counts))
 
     def _after_reading(self, name: str, before: TableState) -> TableState:
         staged, edit, table = self.structure.staged[name], self.edits.get(name), self.plan.tables[name]
         volatile = "its mapping reads the clock or other tables" if staged.volatile and table.from_database else None
-        code = hook_code(self.context, "before_reporting")
-        same_code = before.signature == table.signature and before.hook_code == code
         leaves_out = (edit.rows if edit else staged.rows) < staged.source_rows
         return replace(
             before,
             position=staged.extract.position,
             source_columns=staged.source_columns,
-            hook_code=code,
+            hook_code=self._hook_code,
+            edited=before.edited or bool(edit),
             leaves_out=leaves_out or (before.leaves_out and staged.extract.cover.kind != "everything"),
-            always_full=volatile or self.context.rekeyed.get(name) or (before.always_full if same_code else None),
+            always_full=volatile or self.context.rekeyed.get(name),
         )
 
     def _refresh(self, layout: Layout, phase: str) -> None:
@@ -167,6 +189,7 @@ class Publisher:
             layout.plan.full or "": layout.plan.full,
             "its columns or views changed": layout.state.definition != definition or layout.as_bag,
             "it reads the clock": shape.reads_clock,
+            "a user's step wrote it": not again and self._was_written(layout),
         }
         reason = None if again else next((reason for reason, holds in reasons.items() if holds), None)
         if not reason and inputs() == seen and (again or not (layout.settings.before_sql or layout.settings.after_sql)):
@@ -177,6 +200,9 @@ class Publisher:
         counts = Counts()
         with self._table_step(layout, phase) as step:
             now = inputs()
+            reason = reason or (
+                "its before_sql wrote it" if layout.settings.before_sql and self._was_written(layout) else None
+            )
             slices = None if reason else self._slices(layout, seen, now)
             if not isinstance(slices, Slices):
                 step.add_detail(f"computed in full: {reason or slices}")
@@ -226,9 +252,7 @@ class Publisher:
                 self._keep_history(layout, phase, stamps[layout.relation], moment)
         changed = {}
         for name, before in self.states.items():
-            after = (
-                replace(before, stamp=lasting(stamps[self.layouts[name].relation])) if name in self.layouts else before
-            )
+            after = self._as_left(self.layouts[name], before, stamps) if name in self.layouts else before
             if name in names:
                 after = replace(
                     after, run_id=self.context.run_id, published_at=moment, signature=self.plan.tables[name].signature
@@ -238,6 +262,19 @@ class Publisher:
                 changed[name] = after
         self.states |= changed
         state.save(self.context.ledger, self.context.session, "etl_table", changed)
+
+    def _as_left(self, layout: Layout, before: TableState, stamps: Mapping[Relation, str]) -> TableState:
+        """What the next run must know of the writes that were not martetl's."""
+        stamp = stamps[layout.relation]
+        after = replace(before, stamp=lasting(stamp), outside_writes=layout.plan.outside_writes)
+        if self.stamps.only_loaded(layout.relation, self._opening.get(layout.relation), stamp):
+            return replace(after, written_by="") if layout.plan.full else after
+        after = replace(after, written_by=self._user_code)
+        followed = any(t.follows and t.follows.table == layout.plan.name for t in self.context.project.tables.values())
+        if followed and stamp != before.stamp:
+            rows = self.context.session.count(layout.relation, layout.target.live)
+            return replace(after, rows=rows, leaves_out=after.leaves_out or rows != after.rows)
+        return after
 
     def _check(self, layout: Layout, phase: str, stamp: str) -> None:
         """Conditions that passed need no second look while the table and the conditions stay the same."""

@@ -24,7 +24,7 @@ from martetl.run.publishing import Publisher
 from martetl.run.staging import Staged, Staging, requests_for
 from martetl.run.stamps import lasting
 from martetl.run.structure import build_structure
-from martetl.run.user_steps import UserSteps, hook_code, resolve_hooks
+from martetl.run.user_steps import UserSteps, hook_code, resolve_hooks, user_code
 from martetl.sources.reader import Request
 from martetl.sources.readers import reader_for
 
@@ -40,6 +40,10 @@ def expanded(context: Context) -> Project:
 
 class Runner:
     """`failed` is the run to resume. `flush` returns once the log is written."""
+
+    definitions: Definitions
+    moment: datetime
+    """The publication's stamp."""
 
     def __init__(
         self, context: Context, failed: RunRecord | None, last_published: datetime | None, flush: Callable[[], None]
@@ -212,12 +216,15 @@ class Runner:
         context = self.context
         relations = {name: context.work.published(self.targets[name]) for name in self.states if name in self.targets}
         stamps = context.session.stamps(set(relations.values()))
+        writes = context.session.outside_writes(set(relations.values()))
         return make_plan(
             context.project,
             replace(context.options, initial=context.journal.run.load_type == "INITIAL"),
             self.states,
             hook_code=hook_code(context, "before_reporting"),
             stamps={name: lasting(stamps[relation]) for name, relation in relations.items()},
+            outside_writes={name: writes[relation] for name, relation in relations.items() if relation in writes},
+            user_code=user_code(context),
         )
 
     def _request(self, plan: Plan) -> None:
@@ -297,7 +304,8 @@ class Runner:
         context = self.context
         moment = context.backend.dialect.literal(context.journal.now())
         context.session.execute(
-            f"UPDATE {context.ledger.table('etl_publication')} SET post_etl_at = {moment} WHERE run_id = {context.run_id}"
+            f"UPDATE {context.ledger.table('etl_publication')} SET post_etl_at = {moment}"
+            f" WHERE run_id = {context.run_id}"
         )
         self._commit_and_confirm(1)
 

@@ -49,6 +49,11 @@ class Stamps:
         starts = chain.starts if chain and unbroken else frozenset[str]()
         self._chains[relation] = _Chain(target, starts | {span.before} if span.before else frozenset(), span.after)
 
+    def only_loaded(self, relation: Relation, then: str | None, now: str) -> bool:
+        """Whether nothing but martetl's own load has written a table since `then`, which is None for a new one."""
+        chain = self._chains.get(relation)
+        return now == then or bool(chain and chain.end == now and (then is None or then in chain.starts))
+
     def changes_since(self, relation: Relation, then: str | None, now: str) -> Target | None:
         """The load whose change table lists every row that differs between the two stamps, if there is one."""
         chain = self._chains.get(relation)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 
 from martetl.db.backend import Shape
@@ -106,17 +107,21 @@ class Structure:
             and not (table.shared or table.settings.statement)
         )
         layout = Layout(context, table, columns, self._tracked.get(table.target, ()), staged, shape, newborn)
-        started = context.journal.now()
+        started, found = context.journal.now(), dict(self.found) if table.settings.on_error == "ignore" else self.found
         try:
-            if layout.settle(self.found.get(layout.relation)):
-                self.found |= context.session.tables([layout.relation])
-            layout.bind(self.found[layout.relation])
-            if table.settings.history:
-                layout.settle_history(self.found[layout.relation], self.found.get(layout.history))
-                self.found |= context.session.tables([layout.history])
+            with context.session.savepoint() if table.settings.on_error == "ignore" else nullcontext():
+                if layout.settle(self.found.get(layout.relation)):
+                    self.found |= context.session.tables([layout.relation])
+                layout.bind(self.found[layout.relation])
+                if table.settings.history:
+                    layout.settle_history(self.found[layout.relation], self.found.get(layout.history))
+                    self.found |= context.session.tables([layout.history])
         except MartetlError:
-            with context.step("structure", table.name):
+            with context.journal.step("structure", table.name, policy=table.settings):
                 raise
+            self.found = found
+            self._mark_ready(*[table.target] * (layout.relation in found))
+            return
         if layout.notes:
             step = context.journal.start("structure", table.name)
             step.started_at = started
@@ -185,10 +190,10 @@ class Structure:
         self.foreign_keys = session.foreign_keys()
         computed = {layout.relation for layout in self.layouts.values() if layout.shape}
         for at, key in enumerate(self.foreign_keys):
-            if not key.deferrable and key.child in computed and key.parent in keys and key.parent != key.child:
-                if session.make_deferrable(key):
-                    self.foreign_keys[at] = ForeignKey(key.name, key.child, key.parent, deferrable=True)
-                    self.context.journal.record("structure", key.child.name, "SUCCEEDED", f"made {key.name} deferrable")
+            between_loaded = key.child in computed and key.parent in keys and key.parent != key.child
+            if between_loaded and not key.deferrable and session.make_deferrable(key):
+                self.foreign_keys[at] = ForeignKey(key.name, key.child, key.parent, deferrable=True)
+                self.context.journal.record("structure", key.child.name, "SUCCEEDED", f"made {key.name} deferrable")
 
     def _check_refresh_by(self, layout: Layout, shape: Shape) -> None:
         reads = {relation.name: relation for relation in shape.reads}

@@ -21,12 +21,25 @@ _COUNTED_UP_TO = 200  # counting a step's writes takes time for each table that 
 def hook_code(context: Context, point: str) -> str:
     """A hash of what the hooks of `point` would do."""
     project, routines = context.project, context.routines
-    if tasks := [hook.task for hook in project.hooks[point] if hook.task]:
-        from martetl.run.tasks import task_code
-
-        tasks = [task_code(project, name) for name in tasks]
+    tasks = _task_codes(context, [hook.task for hook in project.hooks[point] if hook.task])
     sources = [routines[hook.procedure].source for hook in project.hooks[point] if hook.procedure in routines]
     return digest(sources, tasks) if sources or tasks else ""
+
+
+def user_code(context: Context) -> str:
+    """A hash of all the user's steps that may write a published table."""
+    project = context.project
+    texts = [file.text for file in project.files if file.folder != "schema" and not file.select]
+    texts += [sql for table in project.tables.values() for sql in (table.before_sql, table.after_sql) if sql]
+    return digest([hook_code(context, point) for point in POINTS], texts, _task_codes(context, project.tasks))
+
+
+def _task_codes(context: Context, names: Collection[str]) -> list[str]:
+    if not names:
+        return []
+    from martetl.run.tasks import task_code
+
+    return [task_code(context.project, name) for name in names]
 
 
 def missing_hook(context: Context, point: str, name: str) -> DatabaseError:

@@ -48,9 +48,9 @@ def _difference(load: TableLoad) -> Difference | None:
         session.execute(statement)
     counts = {change: int(count) for change, count in session.query(changes.counts())}
     sides = {"I": ("missing", "s", fresh.stage), "U": ("should be", "s", fresh.stage), "D": ("extra", "t", old)}
-    examples = ""
+    examples, key_first = "", dict.fromkeys([*fresh.key, *fresh.stored])
     for change, (label, alias, relation) in sides.items():
-        query = f"SELECT {spell.names([*fresh.key, *(name for name in fresh.stored if name not in fresh.key)], alias)} FROM {spell.table(relation)} {alias}"
+        query = f"SELECT {spell.names(key_first, alias)} FROM {spell.table(relation)} {alias}"
         if change in counts:
             examples += checks.sample(session, f"{query} WHERE {changes.listed(change, alias)}").replace(
                 "\n  ", f"\n  {label}: "

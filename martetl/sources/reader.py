@@ -65,6 +65,8 @@ class Landing(ABC):
     """Whether `load` may be used. When it is false, every row must pass through `write`, from one thread."""
     relation: Relation
     """The table that receives the rows."""
+    rows: int
+    """How many have landed."""
     workers: int
     """How many jobs of `load` run at once."""
 
@@ -81,7 +83,7 @@ class Landing(ABC):
 
     @abstractmethod
     def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:
-        """Append rows to some declared columns. Values are as `Kind` describes them. All are kept or, on an error, none."""
+        """Append rows, all or none, to some declared columns. Values are as `Kind` describes them."""
 
     @abstractmethod
     def load(self, jobs: Sequence[Callable[[Session, Relation], int]]) -> None:

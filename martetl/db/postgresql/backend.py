@@ -27,7 +27,7 @@ class PostgresBackend(Backend):
         session = PostgresSession(self.mart, self.schema, self.stage_schema, self._workers)
         settings = {"lock_timeout": str(round(seconds(self.mart.lock_timeout) * 1000))}
         settings |= {"work_mem": "128MB", "maintenance_work_mem": "512MB"}
-        settings |= {"work": {"synchronous_commit": "off"}}.get(purpose, {})
+        settings |= {"work": {"synchronous_commit": "off"}, "publish": {"martetl.run": "on"}}.get(purpose, {})
         try:
             if purpose != "work":
                 self._refuse_unfit(session)

@@ -39,7 +39,7 @@ def tables(link: Link, relations: Collection[Relation]) -> dict[Relation, TableI
     return {
         Relation(schema, name): TableInfo(
             tuple(mart_column(column, native, generated=generated) for column, native, generated in columns or ()),
-            tuple(Index(index[0], tuple(index[1]), *index[2:4]) for index in indexes or ()),
+            tuple(Index(index[0], tuple(index[1]), *index[2:]) for index in indexes or ()),
             is_view,
             size,
         )

@@ -75,6 +75,11 @@ class PostgresDialect(Dialect):
     def equal_means_same(self, column: Column) -> bool:
         return column.kind not in (Kind.DECIMAL, Kind.INTERVAL, Kind.JSON, Kind.OTHER)
 
+    def cast(self, value: str, source: Column, target: Column) -> str:
+        if {source.kind, target.kind} in ({Kind.BOOLEAN, Kind.INTEGER}, {Kind.BOOLEAN, Kind.DECIMAL}):
+            return f"CAST(CAST({value} AS integer) AS {target.native})"  # the only number that converts
+        return super().cast(value, source, target)
+
     def differs(self, columns: Sequence[Column], left: Sequence[str], right: Sequence[str]) -> str:
         return f"record_image_ne(ROW({', '.join(left)}), ROW({', '.join(right)}))"
 

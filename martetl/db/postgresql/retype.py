@@ -48,7 +48,8 @@ SELECT format('DROP %s %s', v.kind, v.name),
   || ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = c.oid)
   || ARRAY(SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = c.oid)
   || ARRAY(SELECT pg_get_ruledef(oid) FROM pg_rewrite WHERE ev_class = c.oid AND rulename <> '_RETURN')
-  || ARRAY(SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', v.name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+  || ARRAY(SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', v.name,
+                                  coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
            FROM pg_default_acl, aclexplode(defaclacl) WHERE grantee <> c.relowner)
   || ARRAY(SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(attname) || ')', v.name,
                          coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'),

@@ -13,7 +13,7 @@ from martetl.db.backend import Effects, Routine, Row, Session, Shape, Span
 from martetl.db.postgresql import catalogue, retype, user_code, writes
 from martetl.db.postgresql.dialect import DIALECT
 from martetl.db.postgresql.link import Link, settings_sql
-from martetl.db.types import Column, ForeignKey, Relation, TableInfo
+from martetl.db.types import Column, ForeignKey, Relation, TableInfo, fitted
 from martetl.errors import CancelledError, DatabaseError, GuardError, LoadError
 from martetl.project.settings import Connection
 from martetl.project.sqltext import line_of
@@ -32,7 +32,7 @@ class PostgresSession(Link, Session):
         super().__init__(connection, "mart")
         self.schema, self.stage_schema = schema, stage_schema
         self._reset = ""
-        self._locked = False
+        self._locked = self._guarded = False
         self._lock_number = int.from_bytes(sha256(schema.encode()).digest()[:4]) >> 1
         self._workers = workers
 
@@ -95,7 +95,11 @@ class PostgresSession(Link, Session):
         return moment.astimezone(UTC)
 
     def begin(self, *, guarded: bool = False) -> None:
-        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        """Whatever ends a guarded transaction behind martetl's back is left in a session that cannot write."""
+        self._guarded = guarded
+        if guarded:  # a round trip of its own, after which the counts of earlier transactions are gone
+            self.execute("SET default_transaction_read_only = on; SELECT pg_stat_force_next_flush()")
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE")
 
     def commit(self) -> None:
         if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INERROR:
@@ -104,12 +108,17 @@ class PostgresSession(Link, Session):
         if self._locked and not self.rows(f"SELECT EXISTS ({self._holders(_RUN)} AND pid = pg_backend_pid())")[0][0]:
             self.rollback()
             raise GuardError("a step released the mart's lock, so another run may have started")
-        self.execute("COMMIT")
+        self.execute("RESET default_transaction_read_only; COMMIT" if self._guarded else "COMMIT")
+        self._guarded = False
 
     def rollback(self) -> None:
         self.interrupted = False
-        if self.in_transaction:
-            self.execute("ROLLBACK")
+        if self.in_transaction or self._guarded:
+            self._guarded = False
+            self.execute("ROLLBACK; RESET default_transaction_read_only")
+
+    def wait_for_disk(self) -> None:
+        self.execute("RESET synchronous_commit")
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -128,7 +137,8 @@ class PostgresSession(Link, Session):
     def _holders(self, lock_class: int) -> str:
         return (
             f"SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = {lock_class} AND granted"
-            f" AND objid = {self._lock_number} AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+            f" AND objid = {self._lock_number}"
+            " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
         )
 
     def enlist(self) -> None:
@@ -179,6 +189,9 @@ class PostgresSession(Link, Session):
             )
             self.execute(f"{f'DROP VIEW {table};' if found else ''} {create} WITH (autovacuum_enabled = false)")
             return
+        for index in found.indexes:
+            if index.name == self._join_index(relation):
+                self.execute(f"DROP INDEX {_table(Relation(relation.schema, index.name))}")
         have = {column.name: column.native for column in found.columns}
         if list(have.items()) != list(types.items()):
             self._reshape(relation, have, types, disposable=disposable)
@@ -224,6 +237,13 @@ class PostgresSession(Link, Session):
             f"SET default_statistics_target = 10; ANALYZE (SKIP_LOCKED) {_table(relation)}"
             f"{f' ({DIALECT.names(columns)})' if columns else ''}; RESET default_statistics_target"
         )
+
+    def _join_index(self, relation: Relation) -> str:
+        return fitted(f"{relation.name}_join", DIALECT.name_limit)
+
+    def index_for_joins(self, relation: Relation, columns: Sequence[str]) -> None:
+        statement = DIALECT.create_index(relation, self._join_index(relation), columns)
+        self.execute(statement.replace("INDEX", "INDEX IF NOT EXISTS", 1))
 
     def describe(self, select: str) -> Shape:
         view = Relation(self.stage_schema, f"etl_probe_{self.connection.info.backend_pid}")
@@ -272,6 +292,9 @@ class PostgresSession(Link, Session):
 
     def stamps(self, relations: Collection[Relation]) -> dict[Relation, str | None]:
         return writes.stamps(self, self.schema, relations)
+
+    def outside_writes(self, relations: Collection[Relation]) -> dict[Relation, int]:
+        return writes.outside(self, self.schema, relations)
 
     @contextmanager
     def writing(self, relation: Relation) -> Iterator[Span]:

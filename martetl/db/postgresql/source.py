@@ -26,9 +26,11 @@ _DESCRIBE = f"""SELECT w.i, format('%s.%I', c.relnamespace::regnamespace, c.reln
      SELECT string_agg(enumlabel, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = atttypid AND atttypid >= 16384))
    ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
   {INDEXES}, f.size, f.members, f.stored, c.relkind = 'r' AND c.relhassubclass
-FROM unnest(@names) WITH ORDINALITY w (name, i), LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(w.name) OFFSET 0) c,
+FROM unnest(@names) WITH ORDINALITY w (name, i),
+LATERAL (SELECT * FROM pg_class WHERE oid = to_regclass(w.name) OFFSET 0) c,
 LATERAL (
-  WITH RECURSIVE family (oid) AS (SELECT c.oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid)
+  WITH RECURSIVE family (oid) AS (
+    SELECT c.oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid)
   SELECT max(pg_relation_size(m.oid)) AS size, string_agg(m.oid::text, ',' ORDER BY m.oid) AS members,
          bool_and(m.relkind IN ('r', 'p', 'm') AND coalesce(m.relam, 0) IN (0, 2)) AS stored
   FROM pg_class m WHERE m.oid = ANY (ARRAY(SELECT oid FROM family))) f"""
@@ -65,7 +67,8 @@ class PostgresSource(SourceDatabase):
         return link
 
     def _joining(self, mode: str) -> str:
-        return f"BEGIN ISOLATION LEVEL REPEATABLE READ {mode}; SET TRANSACTION SNAPSHOT '{self._snapshot}'; {self._settings}"
+        begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ {mode}"
+        return f"{begin}; SET TRANSACTION SNAPSHOT '{self._snapshot}'; {self._settings}"
 
     @contextmanager
     def _reader(self) -> Iterator[Link]:
@@ -104,7 +107,8 @@ class PostgresSource(SourceDatabase):
         self._holder.execute("RELEASE s")
 
     def relations(self) -> list[Listed]:
-        rows = self._holder.rows(f"""SELECT n.nspname, c.relname, c.relkind IN ('v', 'm'), format('%I.%I', nspname, relname)
+        rows = self._holder.rows(f"""SELECT n.nspname, c.relname, c.relkind IN ('v', 'm'),
+          format('%I.%I', nspname, relname)
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND {USER_SCHEMA} ORDER BY 1, 2""")
         return [Listed(Relation(schema, name), is_view, origin) for schema, name, is_view, origin in rows]
@@ -132,7 +136,8 @@ class PostgresSource(SourceDatabase):
                 for parts in (sqltext.dotted_name(name, DIALECT.name) or exact, exact)
             ]
         resolved = self._holder.rows(
-            f"SELECT coalesce(to_regclass(a), to_regclass(b))::text FROM unnest({DIALECT.array(spellings[::2], 'text')},"
+            f"SELECT coalesce(to_regclass(a), to_regclass(b))::text"
+            f" FROM unnest({DIALECT.array(spellings[::2], 'text')},"
             f" {DIALECT.array(spellings[1::2], 'text')}) s (a, b)"
         )
         refused = self._lock({name: sql for name, (sql,) in zip(names, resolved, strict=True) if sql})
@@ -153,13 +158,13 @@ class PostgresSource(SourceDatabase):
                 keys[0] if keys else (),
                 tuple(Index(index[0], tuple(index[1]), *index[2:4]) for index in indexes or ()),
                 size or 0,
-                f"{cluster} {members} {fields}",
+                f"{cluster} {members} {fields} {'' if stored else self._beneath([sql])}",
                 stored and bool(cluster) and members.partition(",")[0] not in distributed,
             )
         return found
 
     def _lock(self, tables: Mapping[str, str]) -> dict[str, Exception]:
-        """A TRUNCATE and reload would read as no rows. Unlike LOCK TABLE, a SELECT locks views and foreign tables too."""
+        """A TRUNCATE and reload would read as no rows. Unlike LOCK TABLE, a SELECT can lock any relation."""
         try:
             with self._recoverable():
                 self._holder.execute(";".join(f"SELECT FROM {sql} t LIMIT 0" for sql in tables.values()))
@@ -175,7 +180,8 @@ class PostgresSource(SourceDatabase):
         """What tells this cluster from a restored copy, if the login may see it, and the tables that Citus spreads."""
         ((allowed, citus),) = self._holder.rows(
             "SELECT has_function_privilege('pg_control_system()', 'EXECUTE')"
-            " AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE'), to_regclass('pg_dist_partition') IS NOT NULL"
+            " AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE'),"
+            " to_regclass('pg_dist_partition') IS NOT NULL"
         )
         identity = "SELECT system_identifier || '.' || timeline_id FROM pg_control_system(), pg_control_checkpoint()"
         spread = self._holder.rows("SELECT logicalrelid::oid::text FROM pg_dist_partition") if citus else []
@@ -185,8 +191,20 @@ class PostgresSource(SourceDatabase):
         sql = f"(\n{sqltext.without_terminator(query, DIALECT.name)}\n)"
         if refused := self._lock({query: sql}):
             raise refused[query]
+        named = [".".join(map(DIALECT.quote, name[-2:])) for name in sqltext.relations(query, DIALECT.name)]
         fields = self._holder.fields(f"SELECT * FROM {sql} t")
-        return SourceTable(sql, portable_columns(fields, self._holder.rows), identity=str(fields))
+        return SourceTable(
+            sql, portable_columns(fields, self._holder.rows), identity=f"{fields} {self._beneath(named)}"
+        )
+
+    def _beneath(self, names: Sequence[str]) -> str:
+        """A hash of these relations and the definitions of all views down to their tables."""
+        ((hashed,),) = self._holder.rows(f"""WITH RECURSIVE below (oid) AS (
+          SELECT to_regclass(name)::oid FROM unnest({DIALECT.array(names, "text")}) name
+          UNION SELECT refobjid FROM below JOIN pg_rewrite r ON r.ev_class = below.oid
+          JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+        ) SELECT md5(string_agg(concat(oid, pg_get_viewdef(oid)), ',' ORDER BY oid)) FROM below""")
+        return str(hashed)
 
     def clock(self) -> datetime:
         moment: datetime = self._holder.rows("SELECT clock_timestamp()")[0][0]
@@ -197,9 +215,9 @@ class PostgresSource(SourceDatabase):
         ((unseen, open_),) = self._holder.rows("""SELECT pg_stat_clear_snapshot();
         SELECT pg_is_in_recovery() OR EXISTS (SELECT FROM pg_prepared_xacts WHERE database = current_database())
           OR EXISTS (SELECT FROM pg_stat_subscription),
-          ARRAY(SELECT l.virtualxid FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+          ARRAY(SELECT l.virtualxid FROM pg_locks l JOIN pg_stat_activity a USING (pid)
                 WHERE l.locktype = 'virtualxid' AND l.granted AND l.pid <> pg_backend_pid()
-                  AND (a.pid IS NULL OR (a.datname = current_database() AND a.usesysid IS NOT NULL)))""")
+                  AND a.datname = current_database() AND a.usesysid IS NOT NULL)""")
         return None if unseen else list(open_)
 
     def begin(self) -> None:

@@ -18,12 +18,13 @@ from martetl.project import sqltext
 MOST_PRINTED = 10_000
 _NOT_YET_THERE = ("42P01", "42703", "42704", "42883", "3F000")
 _DDL_COUNT = " + ".join(TUPLES.format(f"'{table}'::regclass") for table in ("pg_class", "pg_attribute", "pg_namespace"))
-_MY_LOCKS = """FROM pg_locks l, LATERAL (SELECT relname, relkind, relnamespace FROM pg_class WHERE oid = l.relation OFFSET 0) c
-JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = pg_backend_pid() AND l.relation >= 16384"""
-_WRITTEN = f"""(SELECT json_agg(json_build_array(nspname, relname, pg_stat_get_xact_tuples_inserted(l.relation),
-pg_stat_get_xact_tuples_updated(l.relation), pg_stat_get_xact_tuples_deleted(l.relation)))
-{_MY_LOCKS} AND l.mode = 'RowExclusiveLock' AND relkind = 'r' AND relname <> 'etl_write')"""
-_EXCLUSIVE = f"SELECT nspname, relname {_MY_LOCKS} AND l.mode = 'AccessExclusiveLock' AND relkind IN ('r', 'p', 'v')"
+_WRITTEN = f"""(SELECT json_agg(json_build_array(nspname, relname, pg_stat_get_xact_tuples_inserted(c.oid),
+  pg_stat_get_xact_tuples_updated(c.oid), pg_stat_get_xact_tuples_deleted(c.oid)))
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid >= 16384 AND relkind = 'r' AND relname <> 'etl_write' AND {TUPLES.format("c.oid")} > 0)"""
+_EXCLUSIVE = """SELECT nspname, relname FROM pg_locks l,
+LATERAL (SELECT * FROM pg_class WHERE oid = l.relation OFFSET 0) c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE l.pid = pg_backend_pid() AND l.mode = 'AccessExclusiveLock' AND relkind IN ('r', 'p', 'v')"""
 _ROUTINES = f"""SELECT n.nspname, p.proname, p.prokind = 'p',
   p.pronargs = p.pronargdefaults AND (p.prokind = 'f' OR NOT 'o' = ANY (coalesce(p.proargmodes, '{{}}'))),
   array_position(current_schemas(true), n.nspname), coalesce(pg_get_function_sqlbody(p.oid), p.prosrc)

@@ -53,8 +53,7 @@ def _portable(oid: int, rows: Callable[[str], list[Any]]) -> str:
 @cache
 def _tolerant(oid: int) -> type[Loader]:
     """The usual loader, except that a value which Python cannot hold (infinity, BC, months) stays text."""
-    usual = psycopg.adapters.get_loader(oid, Format.TEXT)
-    assert usual is not None
+    usual: Any = psycopg.adapters.get_loader(oid, Format.TEXT)
     is_interval = oid == _TYPES["interval"].oid
 
     class Tolerant(Loader):

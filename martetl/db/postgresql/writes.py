@@ -8,13 +8,13 @@ from martetl.db.postgresql.dialect import DIALECT
 from martetl.db.postgresql.link import Link
 from martetl.db.types import Relation
 
-TUPLES = "pg_stat_get_xact_tuples_inserted({0}) + pg_stat_get_xact_tuples_updated({0}) + pg_stat_get_xact_tuples_deleted({0})"
+TUPLES = " + ".join(f"pg_stat_get_xact_tuples_{how}({{0}})" for how in ("inserted", "updated", "deleted"))
 _FAMILY = """WITH RECURSIVE family (oid) AS (
   SELECT {0} UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid) SELECT oid FROM family"""
 
 # Rows are only ever added, so writers never wait for each other. One row stands for a series of statements.
 _OBJECTS = f"""
-CREATE TABLE IF NOT EXISTS etl_write (relation oid NOT NULL, writes bigint NOT NULL);
+CREATE TABLE IF NOT EXISTS etl_write (relation oid NOT NULL, writes bigint NOT NULL, by_run boolean NOT NULL);
 CREATE INDEX IF NOT EXISTS etl_write_relation ON etl_write (relation);
 
 CREATE OR REPLACE FUNCTION etl_count_write() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
@@ -23,7 +23,7 @@ BEGIN
   IF current_setting('martetl.counted', true) IS DISTINCT FROM TG_RELID::text
      AND (TG_OP = 'TRUNCATE' OR {TUPLES.format("TG_RELID")} > 0 OR NOT current_setting('track_counts')::boolean
           OR (SELECT relhassubclass FROM pg_class WHERE oid = TG_RELID)) THEN
-    INSERT INTO etl_write VALUES (TG_RELID, 1);
+    INSERT INTO etl_write VALUES (TG_RELID, 1, current_setting('martetl.run', true) IS NOT DISTINCT FROM 'on');
     PERFORM set_config('martetl.counted', TG_RELID::text, true);
   END IF;
   RETURN NULL;
@@ -62,7 +62,7 @@ def watch(link: Link, schema: str, relations: Collection[Relation]) -> None:
     unwatched = link.rows(f"""WITH folded AS (
       DELETE FROM {prefix}.etl_write WHERE relation IN (SELECT relation FROM {prefix}.etl_write GROUP BY 1
                                                         HAVING count(*) > 20) RETURNING *
-    ), kept AS (INSERT INTO {prefix}.etl_write SELECT relation, sum(writes) FROM folded GROUP BY 1)
+    ), kept AS (INSERT INTO {prefix}.etl_write SELECT relation, sum(writes), by_run FROM folded GROUP BY 1, 3)
     SELECT m.oid::regclass::text FROM {named(relations)},
     LATERAL (SELECT * FROM pg_class WHERE oid = ANY (ARRAY({_FAMILY.format("c.oid")})) OFFSET 0) m
     WHERE m.relkind IN ('r', 'p') AND pg_has_role(m.relowner, 'USAGE') AND NOT EXISTS (
@@ -85,6 +85,14 @@ def stamps(link: Link, schema: str, relations: Collection[Relation]) -> dict[Rel
         f" FROM unnest({tables}) name"
     )
     return {relation: row[0] for relation, row in zip(relations, rows, strict=True)}
+
+
+def outside(link: Link, schema: str, relations: Collection[Relation]) -> dict[Relation, int]:
+    rows = link.rows(f"""SELECT nspname, relname, sum(writes)::int8 FROM {DIALECT.quote(schema)}.etl_write
+    JOIN pg_class c ON c.oid = coalesce(pg_partition_root(relation), relation)
+    JOIN pg_namespace n ON n.oid = c.relnamespace WHERE NOT by_run GROUP BY 1, 2""")
+    counts = {Relation(owner, name): writes for owner, name, writes in rows}
+    return {relation: counts.get(relation, 0) for relation in relations}
 
 
 def one_writer(before: str | None, after: str | None) -> bool:

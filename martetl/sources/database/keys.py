@@ -54,11 +54,12 @@ class KeyComparison:
     def compare(self) -> tuple[int, str | None]:
         """Add the keys that left the source to the cover, and count them.
 
-        Also returns a query for the keys that must be read again: those the table lacks, and those the source has twice.
+        Also returns a query for the keys to read again: those the table lacks, and those the source has twice.
         """
         session, spell = self.session, self.session.dialect
         source = self.db.select(self.table, self.source_key, self.where)
-        mart = f"SELECT {spell.names(self._names, 't')} FROM {spell.table(self.loaded.relation)} t WHERE {self.loaded.live}"
+        table = spell.table(self.loaded.relation)
+        mart = f"SELECT {spell.names(self._names, 't')} FROM {table} t WHERE {self.loaded.live}"
         expected = self.loaded.rows
         if digest := self._digest():
             renamed = ", ".join(

@@ -36,7 +36,7 @@ class Watermark:
             self.sql = f"({text})"
             (column,), rows = db.stream(f"SELECT {self.sql} AS mark FROM {table.sql} t WHERE 1 = 0")
             list(rows)
-        self.kind = column.kind
+        self.column, self.kind = column, column.kind
         if self.kind not in (*_TIMES, *_NUMBERS, Kind.TEXT):
             raise ConfigError(f"tables.{name}.watermark: must be a time, a date or a number, not {column.native}")
         self.newest: Any = None
@@ -46,21 +46,25 @@ class Watermark:
     def measure(self, now: datetime, where: str) -> None:
         """Call before listing the open transactions."""
         query = f"SELECT max({self.sql}) AS mark FROM {self.table.sql} t WHERE {where}"
-        self.newest = self.highest = one_row(self.db, query)[0]
+        self.newest = self.highest = self._maximum(query)
         local = (now.astimezone(UTC) - _WESTMOST).replace(tzinfo=None)
         is_iso_text = self.kind is Kind.TEXT and re.match(r"\d{4}-\d\d-\d\d", str(self.newest))
         limits = {Kind.TIMESTAMPTZ: now, Kind.TIMESTAMP: local, Kind.DATE: local.date()}
-        limit = local.date().isoformat() if is_iso_text else limits.get(self.kind)
+        limit: Any = local.date().isoformat() if is_iso_text else limits.get(self.kind)
         if (
             limit is not None
             and self.newest is not None
             and (type(self.newest) is not type(limit) or self.newest > limit)
         ):
-            self.highest = one_row(self.db, f"{query} AND {self.sql} <= {self.db.spelling.literal(limit)}")[0]
+            self.highest = self._maximum(f"{query} AND {self.sql} <= {self.db.spelling.literal(limit)}")
         if (isinstance(self.highest, str) and self.kind is not Kind.TEXT) or (
             self.kind in _NUMBERS and self.highest is not None and not math.isfinite(self.highest)
         ):
             self.highest = None  # an infinity
+
+    def _maximum(self, query: str) -> Any:
+        ((value,),) = self.db.rows(query, [self.column])
+        return value
 
     def value(self, text: object) -> Any:
         """A stored or configured mark as a value of the watermark's type."""

@@ -1,6 +1,7 @@
 """Reads one table of a database: all of it, or what changed by row versions, by a watermark or by its parent."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from martetl.db.types import Column, Relation
 from martetl.errors import ConfigError, did_you_mean
 from martetl.loads.extract import EVERYTHING, NOTHING, Cover, Extract
 from martetl.loads.mapping import ColumnMap, key_advice
+from martetl.loads.work import ready_for_joins
 from martetl.project.sqlfiles import digest
 from martetl.project.sqltext import without_terminator
 from martetl.sources.database.keys import KeyComparison
@@ -39,6 +41,8 @@ class TableRead:
             raise ConfigError(f"tables.{name}: the query returns two columns named {twice[0]}")
         mapping = ColumnMap(name, self.settings)
         kept = mapping.kept(names)
+        if not kept:
+            mapping.check_names(names)
         self.names = [*kept.values(), *self.settings.compute]
         self._sources = {
             kept[c.name]: c for c in table.columns if c.name in kept and c.name not in self.settings.columns
@@ -148,6 +152,8 @@ class TableRead:
         self._declare(self.table.size)
         parts = self.db.parts(self.table, self.landing.workers) if self.landing.bulk else ["1 = 1"]
         self._read([self.db.select(self.table, self.columns, f"{self._wanted_rows()} AND {part}") for part in parts])
+        if self.landing.bulk and self.settings.watermark_start is None:
+            self._next["rows"] = self.landing.rows
         return EVERYTHING if self.settings.watermark_start is None else NOTHING
 
     def _read_from_mark(self, mark: Watermark, start: Any) -> Cover:
@@ -201,7 +207,7 @@ class TableRead:
             else:
                 covered = self.db.transfer(self.db.select(self.table, source_key, where), key, session, cover, 10_000)
             if loaded and self.is_merged and self.settings.action == "merge":
-                session.analyze(cover)
+                ready_for_joins(session, cover, self.key, covered)
                 keys = KeyComparison(
                     self.db, self.table, self.where, source_key, key, loaded, cover, self.landing, session
                 )
@@ -222,14 +228,17 @@ class TableRead:
                 self._notes.append(f"{found:,} more keys were read because the table lacked them")
                 keys.session.execute(keys.session.dialect.insert(keys.cover, self.key, missed))
         if gone or found:
-            keys.session.analyze(keys.cover)
+            ready_for_joins(keys.session, keys.cover, self.key, gone + found)
+
         return gone + found
 
     def _follow(self, parent: Touched) -> Cover | None:
         on = self.settings.follows.on if self.settings.follows else ()
         columns = self._source_columns(on)
         by_position = len(on) == len(parent.columns) and not set(on) & set(parent.all_columns)
-        if not columns or self.settings.latest_by or not (by_position or set(on) <= set(parent.columns)):
+        if not columns or not all(map(self.db.compares_exactly, columns)) or self.settings.latest_by:
+            return None
+        if not by_position and not set(on) <= set(parent.columns):
             return None
         self._declare(0)
         cover = self.landing.scratch("cover", [replace(c, name=name) for c, name in zip(columns, on, strict=True)])
@@ -240,8 +249,7 @@ class TableRead:
                 values = spell.each(parent.columns if by_position else on)
                 known = " AND ".join(f"{value} IS NOT NULL" for value in values)
                 query = f"SELECT DISTINCT {', '.join(values)} FROM {spell.table(parent.relation)} WHERE {known}"
-                session.execute(spell.insert(cover, on, query))
-                session.analyze(cover)
+                ready_for_joins(session, cover, on, session.execute(spell.insert(cover, on, query)))
                 parents = self._read_matching(
                     session, f"SELECT {spell.names(on)} FROM {spell.table(cover)}", columns, "1 = 1"
                 )
@@ -275,13 +283,11 @@ class TableRead:
 
     def _read(self, queries: Sequence[str]) -> None:
         db, columns, batch = self.db, self.columns, self.settings.batch_size
-        if not self.landing.bulk:
-            for query in queries:
-                self.landing.write(columns, db.stream(query, batch)[1])
+        if self.landing.bulk:
+            self.landing.load([partial(db.transfer, query, columns, batch_size=batch) for query in queries])
             return
-        self.landing.load(
-            [lambda s, relation, q=query: db.transfer(q, columns, s, relation, batch) for query in queries]
-        )  # type: ignore[misc]
+        for query in queries:
+            self.landing.write(columns, db.rows(query, columns, batch))
 
     def _read_matching(self, session: Session, values: str, columns: Sequence[Column], also: str) -> int:
         """Read the rows whose `columns` are among the results of the mart's query `values`, and count those."""

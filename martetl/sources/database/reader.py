@@ -53,6 +53,7 @@ class DatabaseReader(Reader):
         self.describe(requests)
         if any(isinstance(read, TableRead) and read.needs_mark for read in self._reads.values()):
             self._open_transactions = self.db.open_transactions()
+        self.db.expects_cursor = any(request.table.cursor for request in requests)
         self.db.begin()
 
     def extract(self, request: Request, landing: Landing) -> Extract:

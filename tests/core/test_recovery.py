@@ -1,0 +1,137 @@
+import pytest
+from cases import CASES, RM_CASE, changes, contents, ids, procedure, read, statuses, step
+
+import martetl
+
+HOOK = '[hooks]\n{} = "maybe"\n'
+
+
+def failed_run(project, point="after_reporting", rows=0):
+    """A loaded mart, then a run that staged a new row and a delete, and failed. The hook is mended."""
+    project.source.sql(CASES)
+    procedure(project, "maybe", "NULL;")
+    project.config(RM_CASE + HOOK.format(point))
+    project.run()
+    project.source.sql(f"DELETE FROM cases WHERE id = 1; INSERT INTO cases SELECT generate_series(4, 4 + {rows}), 'd'")
+    procedure(project, "maybe", "RAISE 'broken';")
+    with pytest.raises(martetl.MartetlError, match="broken"):
+        project.run()
+    procedure(project, "maybe", "RAISE NOTICE '% changes', (SELECT count(*) FROM chg_rm_case);")
+
+
+def test_resume_does_not_read_the_source_again(project):
+    failed_run(project)
+    project.source.sql("INSERT INTO cases VALUES (5, 'e'); ALTER TABLE cases RENAME TO away")
+    project.run(resume=True)
+    assert ids(project) == [2, 3, 4]
+    project.source.sql("ALTER TABLE away RENAME TO cases")
+    project.run()
+    assert ids(project) == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "why"),
+    [
+        (lambda p: p.mart.sql("DELETE FROM stage.stg_rm_case"), "no longer holds"),
+        (lambda p: p.mart.sql("DELETE FROM stage.etl_cov_rm_case"), "no longer holds"),
+        (lambda p: p.config(RM_CASE + 'where = "id > 0"'), "settings of rm_case changed"),
+        (lambda p: p.config(RM_CASE + HOOK.format("before_reporting")), "must be read in full"),
+    ],
+)
+def test_resume_stages_again_and_says_why(project, spoil, why):
+    failed_run(project)
+    spoil(project)
+    assert why in step(project.run(resume=True), "resume", "stage").message
+    assert ids(project) == [2, 3, 4]
+
+
+def test_resume_after_a_crash_never_skips_lost_rows(project, private_server):
+    project.mart = private_server.new_database()
+    failed_run(project, rows=60_000)
+    assert project.mart.value("SELECT relpersistence FROM pg_class WHERE relname = 'stg_rm_case'") == "u"
+    private_server.kill()
+    private_server.start()
+    assert "no longer holds" in step(project.run(resume=True), "resume", "stage").message
+    assert contents(project.mart, "mart.rm_case") == contents(project.source, "cases")
+
+
+def test_resume_repeats_only_post_etl(project):
+    project.file("sql/post_etl/result.sql", "SELECT sum(id) AS id FROM rm_case")
+    failed_run(project, "after_etl")
+    assert (ids(project), ids(project, "result")) == ([2, 3, 4], [6])
+    project.source.sql("DROP TABLE cases")
+    assert step(project.run(resume=True), "maybe").detail == "printed:\n2 changes"
+    assert (ids(project, "result"), statuses(project)) == ([9], ["SUCCEEDED", "POST_ETL_FAILED", "SUCCEEDED"])
+
+
+def test_an_autocommit_script_runs_after_the_second_commit(project):
+    project.source.sql(CASES)
+    project.file("sql/post_etl/a_tidy.sql", "VACUUM (ANALYZE) rm_case; -- ;\nCREATE INDEX CONCURRENTLY ON result (id);")
+    project.file("sql/post_etl/result.sql", "SELECT sum(id) AS id FROM rm_case")
+    project.config(RM_CASE + "[scripts.a_tidy]\nautocommit = true")
+    assert project.run().steps[-1].phase == "after_commit"
+    assert project.mart.value("SELECT count(*) FROM pg_indexes WHERE tablename = 'result'") == 1
+
+
+def test_select_runs_dependants_and_the_rest_catches_up_later(project):
+    project.source.sql(CASES + "CREATE TABLE others AS SELECT 1 AS id")
+    project.file("sql/reporting/both.sql", "SELECT id FROM rm_case UNION SELECT id FROM rm_other")
+    project.file("sql/reporting/apart.sql", "SELECT id FROM rm_other")
+    project.config(RM_CASE + '[tables.rm_other]\nsource = "src"\nfrom = "others"')
+    project.run()
+    project.source.sql("INSERT INTO cases VALUES (4); INSERT INTO others VALUES (9)")
+    result = project.run(select="rm_case")
+    assert {one.step for one in result.steps} == {"rm_case", "both"}
+    assert read(project.run(select="rm_case", initial=True), "rm_case") == 4
+    project.run()
+    assert (ids(project, "both"), ids(project, "apart")) == ([1, 2, 3, 4, 9], [1, 9])
+    with pytest.raises(martetl.ConfigError, match="Did you mean rm_case"):
+        project.run(select="rm_cas")
+
+
+def test_a_dry_run_reports_the_changes_and_keeps_none(project):
+    project.source.sql(CASES)
+    procedure(project, "maybe", "IF (SELECT run_id FROM etl_current_run) = 2 THEN RAISE 'called'; END IF;")
+    project.config(RM_CASE + HOOK.format("before_stage") + 'after_etl = "maybe"')
+    project.run()
+    project.source.sql(
+        "DELETE FROM cases WHERE id = 1; ALTER TABLE cases ADD more int; UPDATE cases SET more = 1 WHERE id = 2"
+    )
+    before = contents(project.mart, "mart.rm_case")
+    result = project.run(dry_run=True)
+    assert (changes(result, "rm_case"), step(result, "rm_case").status) == ((0, 1, 1), "ROLLED_BACK")
+    assert (contents(project.mart, "mart.rm_case"), result.run.published_at) == (before, None)
+    assert changes(project.run(), "rm_case") == (0, 1, 1)
+
+
+def test_a_dry_run_of_a_first_load_leaves_it_a_first_load(project):
+    project.source.sql(CASES)
+    project.config(RM_CASE)
+    assert changes(project.run(dry_run=True), "rm_case") == (3, 0, 0)
+    with pytest.raises(martetl.ConfigError, match="no run has published"):
+        project.run(initial=False)
+    assert (project.run().run.load_type, ids(project)) == ("INITIAL", [1, 2, 3])
+
+
+def test_verify_finds_what_a_false_watermark_missed(project):
+    project.source.sql(
+        CASES + "UPDATE cases SET updated_at = now() - id * interval '1 day'; CREATE VIEW v AS TABLE cases"
+    )
+    procedure(project, "maybe", "UPDATE rm_case SET name = upper(name), mine = 1;")
+    project.file("sql/schema/rm_case.sql", "ALTER TABLE rm_case ADD mine int")
+    project.file("sql/reporting/names.sql", "SELECT name FROM rm_case")
+    project.config(
+        RM_CASE.replace('"cases"', '"v"') + 'key = "id"\nwatermark = "updated_at"\n' + HOOK.format("after_reporting")
+    )
+    project.run(), project.run()
+    result = martetl.verify(project.dir)
+    assert result.differences == []
+    assert "rm_case: columns that martetl does not load: mine" in result.unchecked
+    project.source.sql("UPDATE cases SET name = 'z' WHERE id = 3")
+    project.run()
+    found = martetl.verify(project.dir).differences
+    assert [difference[:4] for difference in found] == [("rm_case", 0, 1, 0), ("names", 1, 0, 1)]
+    assert "id=3, name=Z" in found[0].examples
+    assert project.mart.value("SELECT name FROM mart.rm_case WHERE id = 3") == "C"
+    project.run(initial=True)
+    assert martetl.verify(project.dir).differences == []
