@@ -1,5 +1,6 @@
 """Takes rows' values out of the log's texts. What is not known to be free of them is left out."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ from martetl.project import sqltext
 from martetl.run.reading import OpenProject
 
 GAP = "…"
-_PLACE = re.compile(r"(?:(?:sql/\S+|tables\.\S+?)(?:, |: ))?(?:line \d+: )?(?:ORA-\d+: )?")
+_PLACE = re.compile(r"(?:(?:sql/\S+|tables\.\S+?|\S+\.py)(?:, |: ))?(?:line \d+(?:, in \S+)?: )?(?:ORA-\d+: )?")
 _OPENING = re.compile(r"""(?<!\w)[bE]?'|["«„“「]""")
 _UP_TO_CLOSING = re.compile(r""".*["'»“”」]""")
 _QUOTED_NAME = re.compile(r'"([\w$#.]+)"(?=$|[\s.,:)])')
@@ -29,6 +30,9 @@ _FRAME = re.compile(
     r"(?P<frame>PL/pgSQL function \S+(?:\([^()\n]*\))? line \d+ at [\w ]+|ORA-06512: .*)$",
     re.MULTILINE,
 )
+_TRACEBACK = re.compile(r"^.*Traceback \(most recent call last\):$", re.MULTILINE)
+_PYTHON_FRAME = re.compile(r'^  File "(.*)", (line \d+, in \S+)$', re.MULTILINE)
+_DATABASE_CODE = re.compile(r"[0-9A-Z]\d[0-9A-Z]{2,3}|[A-Z]{3}-\d+")
 _STATEMENT = re.compile(r"^statement:\n", re.MULTILINE)
 
 
@@ -90,10 +94,10 @@ class Masker:
         line = line.removeprefix(place)
         if _RAISED.fullmatch(code) or re.search(r"line \d+ at (?:RAISE|ASSERT)$", step.detail or "", re.MULTILINE):
             return place + self._fixed_parts(line)
+        if _TRACEBACK.search(step.detail or "") and not _DATABASE_CODE.fullmatch(code):
+            return place + (f"{code}: {GAP}" if code and line.startswith(code) else GAP)
         if exception := _EXCEPTION.search(line):
             line = f"{line[: exception.end(1)]}: {GAP}"
-        elif step.status in ("FAILED", "IGNORED") and "Traceback" in (step.detail or "") and not code[:2].isdigit():
-            return GAP
         line = re.sub(r"(?<=a value near )\S+", GAP, self._unquoted(line, code))
         return place + (_NUMBER.sub(GAP, line) if code.startswith("22") else line)
 
@@ -127,7 +131,13 @@ class Masker:
         detail = step.detail or ""
         if step.step.endswith(" (check)") and step.error_code in (None, "CHECK_FAILED"):
             return detail
-        return "\n".join(self._known_parts(detail, step))
+        root = f"{self._opened.project.root}{os.sep}"
+        frames = (
+            f"{file.removeprefix(root)}, {line}"
+            for file, line in _PYTHON_FRAME.findall(detail)
+            if file.startswith(root)
+        )
+        return "\n".join([*self._known_parts(_TRACEBACK.split(detail)[0].rstrip(), step), *frames])
 
     def _known_parts(self, detail: str, step: StepRecord) -> Iterator[str]:
         head = re.split(r"^(?:printed|call stack|statement):$", detail, maxsplit=1, flags=re.MULTILINE)[0]

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 import martetl
+from martetl.errors import DatabaseError, LoadError
 from martetl.ledger.records import StepRecord
+from martetl.project.python_code import reported
 from martetl.report.masking import Masker, without_literals
 
 NAME, NUMBER = 'Zelda O\'Quill "Zed" Marsh', "73914682"
@@ -96,6 +98,29 @@ def test_texts_of_other_databases_and_of_python(project):
             assert masker.message(step) == expected
         step.error_code, step.detail = "ORA-20001", "printed:\nZelda\nORA-06512: at line 1\nBEGIN a('Zelda'); END;"
         assert masker.detail(step) == "call stack:\nORA-06512: at line 1\nstatement:\nBEGIN a(…); END;"
+
+
+def test_an_exception_keeps_only_its_place_and_type(project):
+    class Refusal(Exception):
+        pass
+
+    project.config()
+    code = compile("raise error", project.dir.resolve() / "mine.py", "exec")
+    refused = DatabaseError('invalid input "Zelda"', code="22P02", detail="statement:\nSELECT 'Zelda'::int")
+    cases = [
+        (Refusal("no Zelda"), "Refusal: …", ""),
+        (LoadError("no Zelda"), "…", ""),
+        (refused, 'invalid input "…"', "statement:\nSELECT …::int\n"),
+    ]
+    with martetl.open_project(project.dir) as opened:
+        for error, message, statement in cases:
+            with pytest.raises(type(error)):
+                exec(code, {"error": error})
+            failure = reported(error, opened.project.root)
+            step = StepRecord(1, 1, "stage", "a", None, "FAILED", datetime.now(UTC), error_code=failure.code)
+            step.message, step.detail = failure.message, failure.detail + '\nrecord 1: {"name": "Zelda"}'
+            assert Masker(opened).message(step) == f"mine.py, line 1, in <module>: {message}"
+            assert Masker(opened).detail(step) == f"{statement}mine.py, line 1, in <module>"
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ const stepTexts = (step) => [
   step.message && h("p.message", step.code && [h("code.tag", step.code), " "], step.message),
   step.detail && h("pre", { tabindex: 0 }, step.detail),
   statistics(step.statistics),
-  step.masked && h("p.faint", "Text that may hold rows' values is left out. It is in ", h("code", "martetl logs"), "."),
+  step.masked && h("p.faint", "Text that may hold rows' values is left out. It is in ", h("code", "martetl logs -v"), "."),
 ];
 
 function stepRow(step, total) {
