@@ -22,8 +22,10 @@ REAL_URL = os.environ.get("MARTETL_TEST_ORACLE_URL")
 PASSWORD = "Tiger_4x9_scott"
 PRIVILEGES = "CREATE SESSION, CREATE TABLE, CREATE VIEW, CREATE PROCEDURE, CREATE TRIGGER, CREATE SYNONYM"
 
-# Built-in functions of Oracle that the stand-in lacks, as Oracle documents them.
-MISSING_FUNCTIONS = """
+# Built-in functions that the stand-in lacks, as Oracle documents them. It enforces no privileges, and lists none.
+ADDITIONS = f"""
+DROP VIEW sys.session_privs;
+CREATE VIEW sys.session_privs AS SELECT string_to_table('{PRIVILEGES}', ', ') AS privilege;
 CREATE FUNCTION dbms_lob.compare(text, text) RETURNS integer IMMUTABLE RETURN ($1 <> $2)::integer;
 CREATE FUNCTION dbms_lob.compare(bytea, bytea) RETURNS integer IMMUTABLE RETURN ($1 <> $2)::integer;
 CREATE FUNCTION sys.standard_hash(text, text) RETURNS bytea IMMUTABLE RETURN sha256(convert_to($1, 'UTF8'));
@@ -112,7 +114,7 @@ def standin(cluster):
     with subprocess.Popen(command, env=os.environ | {"MIRROR_USERS": f"admin:{PASSWORD}"}) as process:
         try:
             wait_until(listening)
-            database.sql(MISSING_FUNCTIONS)
+            database.sql(ADDITIONS)
             yield server
         finally:
             server.close()

@@ -27,7 +27,6 @@ class OracleSource(SourceDatabase):
     """Readers take no locks on Oracle, and a TRUNCATE after the snapshot is an error there, so none are taken."""
 
     spelling = ORACLE
-    expects_cursor = False
 
     def __init__(self, source: Source, *, lock_timeout: float) -> None:
         self._source = source
