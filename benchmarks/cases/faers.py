@@ -16,7 +16,7 @@ SIGNAL = {"drug": "text", "event": "text"} | dict.fromkeys(["a", "b", "c", "d", 
 def _by_hand(project, data, quarter):
     """A psql script: copy the files, call the hooks, and rebuild each derived table with its key."""
     config = tomllib.loads((project / "config/martetl.toml").read_text())
-    steps = ["BEGIN"]
+    steps = ["SET jit = off", "BEGIN"]  # as in martetl's sessions
     if quarter == 1:
         paths = [*project.glob("sql/schema/*.sql"), *project.glob("sql/procedures/*.sql")]
         steps += [path.read_text() for path in paths if not path.name.endswith(".oracle.sql")]
