@@ -1,0 +1,1 @@
+"""Any other database as a source, by way of SQLAlchemy."""

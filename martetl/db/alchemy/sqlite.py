@@ -1,0 +1,167 @@
+"""SQLite, where a column's declared type is only a wish: each value is held to it."""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+
+from martetl.db.alchemy.database import Database, Result
+from martetl.db.alchemy.values import BY_KIND, converted
+from martetl.db.backend import Row
+from martetl.db.types import Column, Kind, Relation, typed_column
+from martetl.errors import ConfigError, DatabaseError, LoadError, LockTimeoutError
+
+_AFFINITIES = {"INT": Kind.INTEGER, "CHAR|CLOB|TEXT": Kind.TEXT, "BLOB|BINARY": Kind.BYTES}
+_AFFINITIES |= {"REAL|FLOA|DOUB": Kind.FLOAT, "^NUM|^DEC": Kind.DECIMAL}
+_NUMBER = re.compile(r"(0|[1-9]\d{0,17})(?:\.\d+)?|(-[1-9]\d{0,17}(?:\.\d+)?|-0\.\d+)")
+_FURTHEST_OFFSET = timedelta(hours=14)
+
+
+def _column(name: str, declared: str) -> Column:
+    """With no type, or one that says nothing, a column is text. SQLite enforces no length or precision."""
+    kind = typed_column(name, declared).kind
+    if kind in (Kind.OTHER, Kind.INTERVAL):
+        found = (kind for words, kind in _AFFINITIES.items() if re.search(words, declared.upper()))
+        kind = Kind.TEXT if re.search("INTERVAL|POINT", declared.upper()) else next(found, Kind.TEXT)
+    return Column(name, kind, declared, "sqlite")
+
+
+def _image(value: Any) -> Any:
+    """What is the same for two values only when the mart takes them for one key."""
+    if isinstance(value, datetime) and value.tzinfo:
+        return str(value.astimezone(UTC))
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _image_of_stored(value: Any, kind: str) -> Any:
+    try:
+        return _image(converted(value, BY_KIND[Kind(kind)]))
+    except (ValueError, KeyError):
+        return None
+
+
+class _Rows:
+    """Counts, since the driver names the column of text that is not UTF-8, but not its row."""
+
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self.cursor, self.count = cursor, 0
+
+    def fetchmany(self, size: int) -> list[Row]:
+        rows: list[Row] = []
+        try:
+            rows.extend(islice(self.cursor, size))
+        except sqlite3.OperationalError as error:
+            if not (column := re.match("Could not decode to UTF-8 column '(.*?)' with", str(error))):
+                raise
+            raise LoadError(
+                f"row {self.count + len(rows) + 1}, column {column[1]}: the text is not UTF-8. Correct it, or read the"
+                " column with `query` and CAST(... AS BLOB)."
+            ) from None
+        self.count += len(rows)
+        return rows
+
+
+class Sqlite(Database):
+    advice = (
+        "SQLite lets a column hold anything. Correct it there, or read the column with `query` and CAST(... AS TEXT)."
+    )
+
+    def __init__(self, url: sqlalchemy.URL, place: str, root: Path, lock_timeout: float) -> None:
+        path = root / Path((url.database or "").removeprefix("file:")).expanduser()
+        if not path.is_file():
+            raise ConfigError(
+                f"{place}.url: there is no file {path}. Write sqlite:///NAME for a file in the project's folder,"
+                " and four slashes for an absolute path."
+            )
+        address = f"{path.resolve().as_uri()}?mode=ro"
+        super().__init__(
+            sqlalchemy.make_url("sqlite://"),
+            place,
+            creator=lambda: sqlite3.connect(address, lock_timeout, 0, None, check_same_thread=False, uri=True),
+        )
+
+    def connect(self) -> None:
+        super().connect()
+        self.driver.create_function("etl_image", 2, _image_of_stored, deterministic=True)
+
+    def literal(self, value: object) -> str:
+        """A lower bound for a watermark, however the stamps are stored: a row that is read twice does no harm.
+
+        Times are text, which sorts by the clock that it shows. An untyped column's mark may stand for a number,
+        and numbers sort before all text.
+        """
+        match value:
+            case datetime(tzinfo=None):
+                return self._text(str(value).rstrip("0:. "))
+            case datetime():
+                return self.literal((value.astimezone(UTC) - _FURTHEST_OFFSET).replace(tzinfo=None))
+            case date() | time():
+                return self._text(value.isoformat())
+            case str():
+                number = _NUMBER.fullmatch(value)
+                return (number[1] or number[2]) if number else self._text(value)
+        return "NULL" if value is None else str(value)
+
+    def _text(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def is_among(self, column: Column, values: Sequence[Any]) -> str:
+        value = self.value(column)
+        if column.kind in (Kind.INTEGER, Kind.DECIMAL):
+            return self.among(value, values)
+        images = ", ".join(self._text(_image(one)) for one in values)
+        if column.kind is Kind.TEXT and re.search("CHAR|CLOB|TEXT", column.native.upper()):
+            return f"{value} COLLATE BINARY IN ({images})"
+        return f"etl_image({value}, '{column.kind}') IN ({images})"
+
+    def _declared(self, name: str, schema: str) -> list[tuple[str, str]]:
+        query = "SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden <> 1"
+        return list(self.driver.execute(query, (name, schema)))
+
+    def table_columns(self, relation: Relation, sql: str) -> tuple[Column, ...]:
+        return tuple(_column(*field) for field in self._declared(relation.name, relation.schema))
+
+    def query_columns(self, sql: str) -> tuple[Column, ...]:
+        """A view shows the declared types of the columns that a query passes on, and a table those of its CASTs."""
+        found = []
+        for what in ("VIEW", "TABLE"):
+            self.driver.execute(f"CREATE TEMP {what} etl_described AS SELECT * FROM {sql} t LIMIT 0")
+            try:
+                found.append(self._declared("etl_described", "temp"))
+            finally:
+                self.driver.execute(f"DROP {what} temp.etl_described")
+        names = [name for name, _ in found[0]]
+        # SQLite renames the second x to x:1. Give it its name back, so that the query is refused for it.
+        names = [first if (first := re.sub(r":\d+$", "", name)) in names else name for name in names]
+        return tuple(_column(name, a or b) for name, (_, a), (_, b) in zip(names, *found, strict=True))
+
+    @contextmanager
+    def results(self, query: str, *, is_script: bool = False) -> Iterator[Result]:
+        if is_script:
+            raise DatabaseError("SQLite has no procedures or cursors: use `query`")
+        columns = self.query_columns(f"(\n{query}\n)")
+        with closing(self.driver.execute(query)) as cursor:
+            yield columns, _Rows(cursor)
+
+    def open_transactions(self) -> list[str] | None:
+        """Writers take turns, so one that has yet to commit stamps its rows later than all that can be seen."""
+        return []
+
+    def begin(self, tables: Sequence[str]) -> None:
+        self.driver.execute("BEGIN")
+        self.driver.execute("SELECT count(*) FROM sqlite_master").fetchall()
+
+    def translated(self, error: Exception, statement: str) -> DatabaseError:
+        cause = getattr(error, "orig", None) or error
+        code = getattr(cause, "sqlite_errorname", None)
+        kind = LockTimeoutError if code == "SQLITE_BUSY" else DatabaseError
+        return kind(f"{self.place}: {cause}", code=code, detail=statement)
+
+    def cancel(self) -> None:
+        self.driver.interrupt()
