@@ -4,10 +4,10 @@ DECLARE
     sample CONSTANT text := '%\_SAMPLE.txt';
     name text;
 BEGIN
-    IF (EXISTS (SELECT FROM rm_report WHERE caseid < 1000 AND etl_file LIKE sample)
-        OR EXISTS (SELECT FROM stg_rm_report WHERE caseid < 1000 AND etl_file LIKE sample))
-       AND (EXISTS (SELECT FROM rm_report WHERE etl_file NOT LIKE sample)
-            OR EXISTS (SELECT FROM stg_rm_report WHERE etl_file NOT LIKE sample))
+    IF (EXISTS (SELECT 1 FROM rm_report WHERE caseid < 1000 AND etl_file LIKE sample)
+        OR EXISTS (SELECT 1 FROM stg_rm_report WHERE caseid < 1000 AND etl_file LIKE sample))
+       AND (EXISTS (SELECT 1 FROM rm_report WHERE etl_file NOT LIKE sample)
+            OR EXISTS (SELECT 1 FROM stg_rm_report WHERE etl_file NOT LIKE sample))
     THEN
         FOREACH name IN ARRAY ARRAY['rm_report', 'rm_drug', 'rm_reaction', 'rm_outcome', 'rm_indication',
                                     'rm_therapy', 'rm_report_source', 'rm_withdrawal'] LOOP
