@@ -124,6 +124,4 @@ class Guard:
             link.execute(f"SET ROLE {listed or 'NONE'}", tidying=True)
         before = {name.lower(): value for name, value in self._settings if name != "ROLE"}
         if before != {name.lower(): value for name, value in now if name != "ROLE"}:
-            # The language and the territory reset the others, so they go first.
-            first = {name: before[name] for name in ("nls_language", "nls_territory")}
-            link.alter_session(first | before | {"current_schema": link.schema})
+            link.alter_session(before | {"current_schema": link.schema})

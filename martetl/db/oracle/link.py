@@ -16,6 +16,17 @@ from martetl.db.oracle.login import Login
 from martetl.errors import CancelledError, ConfigError, DatabaseError, LockTimeoutError
 
 _BASE_SETTINGS = {"time_zone": "+00:00", "nls_numeric_characters": ".,", "nls_comp": "BINARY", "nls_sort": "BINARY"}
+_SET_APART = ("time_zone", "current_schema", "nls_language", "nls_territory")
+
+
+def _clause(name: str, value: str) -> str:
+    if not name.lstrip("_").isidentifier():
+        raise ConfigError(f"mart.settings: {name!r} is not the name of a session parameter")
+    if name == "current_schema":
+        value = names.quote(value)
+    elif name.startswith(("nls_", "time_zone")) or not value.replace("_", "").isalnum():
+        value = names.text(value)
+    return f"{names.quote(name)} = {value}"
 
 
 class Link:
@@ -50,14 +61,11 @@ class Link:
         return names.given(self.rows("SELECT SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual")[0][0])
 
     def alter_session(self, settings: Mapping[str, str]) -> None:
-        for name, value in settings.items():
-            if not name.lstrip("_").isidentifier():
-                raise ConfigError(f"mart.settings: {name!r} is not the name of a session parameter")
-            if name == "current_schema":
-                value = names.quote(value)
-            elif name.startswith(("nls_", "time_zone")) or not value.replace("_", "").isalnum():
-                value = names.text(value)
-            self.execute(f"ALTER SESSION SET {names.quote(name)} = {value}", tidying=True)
+        """The time zone, the schema, and the settings that reset others each get a statement, in this order."""
+        clauses = {name: _clause(name, value) for name, value in settings.items()}
+        apart = [clauses.pop(name) for name in _SET_APART if name in clauses]
+        for clause in filter(None, [*apart, " ".join(clauses.values())]):
+            self.execute(f"ALTER SESSION SET {clause}", tidying=True)
 
     @contextmanager
     def call(self, statement: str = "", *, tidying: bool = False) -> Iterator[None]:

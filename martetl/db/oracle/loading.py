@@ -56,9 +56,9 @@ class Loader:
         columns: Sequence[Column],
         targets: Sequence[Column],
         *,
-        codec: str | None,
         empty_is_null: bool,
-        direct: bool,
+        codec: str | None = None,
+        direct: bool = False,
     ) -> None:
         self.link, self.relation, self.columns, self.targets = link, relation, columns, targets
         self.codec, self.empty_is_null = codec, empty_is_null

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -39,6 +39,7 @@ class OracleSession(Session):
         self._guard = Guard(self.link)
         self._structure = Structure(self.link, stage_schema, connect_stage)
         self._savepoints = count()
+        self._has_helpers = False
         self._versions: dict[Relation, str | None] = {}
         self._unanalyzed: set[Relation] = set()
 
@@ -68,19 +69,20 @@ class OracleSession(Session):
         return values.codec_of(name)
 
     def load_rows(self, relation: Relation, columns: Sequence[Column], rows: Iterable[Row]) -> int:
-        names = ORACLE.names(column.name for column in columns)
-        targets = fetching.table_columns(self.link, f"SELECT {names} FROM {ORACLE.table(relation)}")
-        is_ledger = _LEDGER.match(relation.name) is not None
-        loader = Loader(
-            self.link,
-            relation,
-            columns,
-            targets,
-            codec=None if is_ledger else self._codec,
-            empty_is_null=is_ledger or self._mart.empty_strings == "null",
-            direct=not is_ledger and relation.name.startswith(("stg_", "etl_")) and not self.link.in_transaction,
-        )
-        with self.savepoint() if self.link.in_transaction else self.transaction():
+        if _LEDGER.match(relation.name):
+            loader = Loader(self.link, relation, columns, list(map(column_types.restated, columns)), empty_is_null=True)
+        else:
+            names = ORACLE.names(column.name for column in columns)
+            loader = Loader(
+                self.link,
+                relation,
+                columns,
+                fetching.table_columns(self.link, f"SELECT {names} FROM {ORACLE.table(relation)}"),
+                empty_is_null=self._mart.empty_strings == "null",
+                codec=self._codec,
+                direct=relation.name.startswith(("stg_", "etl_")) and not self.link.in_transaction,
+            )
+        with nullcontext() if self.link.in_transaction else self.transaction():
             return loader.load(rows)
 
     def now(self) -> datetime:
@@ -88,7 +90,8 @@ class OracleSession(Session):
 
     def begin(self, *, guarded: bool = False) -> None:
         if guarded:
-            helpers.create(self.link, "etl_guard")
+            if not self._has_helpers:
+                helpers.create(self.link, "etl_guard")
             self._guard.mark_session(guarded=True)
         self.link.in_transaction = True
         if guarded:
@@ -106,18 +109,23 @@ class OracleSession(Session):
                 self.rollback()
             raise
         was_guarded, self._structure.guarded = self._structure.guarded, False
-        self.link.commit()
+        try:
+            self.link.commit()
+        finally:
+            with suppress(DatabaseError):
+                if was_guarded:
+                    self._guard.mark_session(guarded=False)
         with suppress(DatabaseError, CancelledError):  # the commit stands, whatever happens to these
-            if was_guarded:
-                self._guard.mark_session(guarded=False)
             while self._unanalyzed:
                 self._structure.gather_statistics(self._unanalyzed.pop())
 
     def rollback(self) -> None:
+        was_guarded = self._structure.guarded
         self._guard.armed = self._structure.guarded = self.interrupted = False
         self._unanalyzed.clear()
         self.link.rollback()
-        self._guard.mark_session(guarded=False)
+        if was_guarded:
+            self._guard.mark_session(guarded=False)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -164,7 +172,8 @@ class OracleSession(Session):
 
     def create_schemas(self) -> None:
         helpers.create(self.link)
-        with self.savepoint() if self.link.in_transaction else self.transaction():
+        self._has_helpers = True
+        with nullcontext() if self.link.in_transaction else self.transaction():
             stamps.compact(self.link)
 
     def tables(self, relations: Collection[Relation]) -> dict[Relation, TableInfo]:

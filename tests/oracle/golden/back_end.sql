@@ -2,13 +2,9 @@ ALTER SESSION SET current_schema = mart
 /
 ALTER SESSION SET current_schema = stage
 /
-ALTER SESSION SET ddl_lock_timeout = 30
+ALTER SESSION SET nls_numeric_characters = '.,' nls_comp = 'BINARY' nls_sort = 'BINARY'
 /
-ALTER SESSION SET nls_comp = 'BINARY'
-/
-ALTER SESSION SET nls_numeric_characters = '.,'
-/
-ALTER SESSION SET nls_sort = 'BINARY'
+ALTER SESSION SET nls_numeric_characters = '.,' nls_comp = 'BINARY' nls_sort = 'BINARY' ddl_lock_timeout = 30
 /
 ALTER SESSION SET time_zone = '+00:00'
 /

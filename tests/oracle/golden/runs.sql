@@ -1,12 +1,8 @@
 ALTER SESSION SET current_schema = mart
 /
-ALTER SESSION SET ddl_lock_timeout = 30
+ALTER SESSION SET nls_numeric_characters = '.,' nls_comp = 'BINARY' nls_sort = 'BINARY'
 /
-ALTER SESSION SET nls_comp = 'BINARY'
-/
-ALTER SESSION SET nls_numeric_characters = '.,'
-/
-ALTER SESSION SET nls_sort = 'BINARY'
+ALTER SESSION SET nls_numeric_characters = '.,' nls_comp = 'BINARY' nls_sort = 'BINARY' ddl_lock_timeout = 30
 /
 ALTER SESSION SET time_zone = '+00:00'
 /
@@ -111,7 +107,8 @@ CREATE OR REPLACE PROCEDURE hook IS BEGIN NULL; END;
 CREATE OR REPLACE TRIGGER mart.etl_watch_rm_case
 AFTER INSERT OR UPDATE OR DELETE ON mart.rm_case
 BEGIN
-  INSERT INTO etl_write (table_name) VALUES ('rm_case');
+  INSERT INTO etl_write (table_name, by_run)
+  VALUES ('rm_case', CASE WHEN SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN 1 ELSE 0 END);
   IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
     INSERT INTO etl_guard (again)
     SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
@@ -122,7 +119,8 @@ END;
 CREATE OR REPLACE TRIGGER mart.etl_watch_rm_drug
 AFTER INSERT OR UPDATE OR DELETE ON mart.rm_drug
 BEGIN
-  INSERT INTO etl_write (table_name) VALUES ('rm_drug');
+  INSERT INTO etl_write (table_name, by_run)
+  VALUES ('rm_drug', CASE WHEN SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN 1 ELSE 0 END);
   IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
     INSERT INTO etl_guard (again)
     SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
@@ -133,7 +131,8 @@ END;
 CREATE OR REPLACE TRIGGER mart.etl_watch_rm_file
 AFTER INSERT OR UPDATE OR DELETE ON mart.rm_file
 BEGIN
-  INSERT INTO etl_write (table_name) VALUES ('rm_file');
+  INSERT INTO etl_write (table_name, by_run)
+  VALUES ('rm_file', CASE WHEN SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN 1 ELSE 0 END);
   IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
     INSERT INTO etl_guard (again)
     SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
@@ -144,7 +143,8 @@ END;
 CREATE OR REPLACE TRIGGER mart.etl_watch_sm_case
 AFTER INSERT OR UPDATE OR DELETE ON mart.sm_case
 BEGIN
-  INSERT INTO etl_write (table_name) VALUES ('sm_case');
+  INSERT INTO etl_write (table_name, by_run)
+  VALUES ('sm_case', CASE WHEN SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN 1 ELSE 0 END);
   IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
     INSERT INTO etl_guard (again)
     SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
@@ -156,7 +156,7 @@ CREATE TABLE etl_guard (token VARCHAR2(64), again VARCHAR2(64), CONSTRAINT etl_n
 /
 CREATE TABLE etl_lock (unused NUMBER(1))
 /
-CREATE TABLE etl_write (table_name VARCHAR2(128) NOT NULL, statements NUMBER)
+CREATE TABLE etl_write (table_name VARCHAR2(128) NOT NULL, by_run NUMBER(1) NOT NULL, statements NUMBER)
 /
 CREATE TABLE mart.chg_rm_case (id NUMBER(9), old_id NUMBER(9), etl_change VARCHAR2(1 CHAR), etl_pass NUMBER(19), etl_row VARCHAR2(100 CHAR))
 /
@@ -237,6 +237,8 @@ DELETE FROM mart.etl_stage_log WHERE (run_id IN (...)) AND (log_id IN (...))
 DELETE FROM mart.etl_staged WHERE 1 = 1
 /
 DELETE FROM mart.etl_staged WHERE 1 = 1 AND (table_name IN (...))
+/
+DELETE FROM mart.etl_statistic WHERE (run_id IN (...)) AND (log_id IN (...))
 /
 DELETE FROM mart.etl_table WHERE 1 = 1 AND (table_name IN (...))
 /
@@ -340,6 +342,9 @@ VALUES (:1)
 INSERT INTO mart.etl_staged (table_name, state)
 VALUES (:1, :2)
 /
+INSERT INTO mart.etl_statistic (log_id, run_id, figures)
+VALUES (:1, :2, :3)
+/
 INSERT INTO mart.etl_table (table_name, state)
 VALUES (:1, :2)
 /
@@ -418,16 +423,6 @@ SELECT s.* FROM mart.stg_sm_case s WHERE EXISTS (SELECT 1 FROM mart.chg_sm_case 
 ) s ON (t.id = s.id)
 WHEN MATCHED THEN UPDATE SET drugs = s.drugs
 /
-SAVEPOINT etl_1
-/
-SELECT * FROM (
-SELECT file_path, text_hash FROM mart.etl_script
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT format_version FROM mart.etl_format
-) q WHERE 1 = 0
-/
 SELECT * FROM (
 SELECT id AS id, drug AS drug, note AS note, (
 1
@@ -452,38 +447,6 @@ SELECT id, story, stamp FROM mart.stg_rm_case
 /
 SELECT * FROM (
 SELECT id, version, etl_file FROM mart.stg_rm_file
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT log_id, run_id, phase, step, hook, status, started_at, finished_at, rows_read, rows_inserted, rows_updated, rows_deleted, rows_skipped, error_code, message, detail FROM mart.etl_mart_log
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT log_id, run_id, phase, step, hook, status, started_at, finished_at, rows_read, rows_inserted, rows_updated, rows_deleted, rows_skipped, error_code, message, detail FROM mart.etl_stage_log
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT mart_schema FROM mart.etl_stage_owner
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT run_id, load_type FROM mart.etl_current_run
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT run_id, load_type, status, started_at, published_at, finished_at, run_mode, run_by, run_from, martetl_version, config_hash, sql_hash, hook_hashes, message FROM mart.etl_run
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT run_id, published_at, post_etl_at FROM mart.etl_publication
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT table_name, state FROM mart.etl_staged
-) q WHERE 1 = 0
-/
-SELECT * FROM (
-SELECT table_name, state FROM mart.etl_table
 ) q WHERE 1 = 0
 /
 SELECT * FROM all_objects WHERE ((owner = 'MART' AND object_name IN (...))) AND object_type IN ('TABLE', 'VIEW', 'PROCEDURE', 'FUNCTION', 'PACKAGE')
@@ -634,9 +597,11 @@ SELECT t.id, t.story, t.stamp FROM src.cases t WHERE 1 = 1 AND (t.stamp >= TIMES
 /
 SELECT t.id, t.story, t.stamp FROM src.cases t WHERE 1 = 1 AND 1 = 1
 /
-SELECT table_name FROM etl_write GROUP BY table_name HAVING count(*) > 100
+SELECT table_name, by_run FROM etl_write GROUP BY table_name, by_run HAVING count(*) > 100
 /
 SELECT table_name, state FROM mart.etl_table 
+/
+SELECT table_name, sum(NVL(statements, 1)) FROM etl_write WHERE by_run = 0 GROUP BY table_name
 /
 SELECT value FROM nls_database_parameters WHERE parameter = 'NLS_CHARACTERSET'
 /
