@@ -107,8 +107,8 @@ class Wildcard:
         written = tomllib.loads(config_text(project.root)).get("tables", {})  # a setting may go back to its default
         for match, table in zip(matches, described, strict=True):
             plain = re.sub(r"\W+", "_", match.relation.name).lower()
-            name = chosen_name(project, settings, match.relation.name, self.name.replace("*", plain))
-            if name in project.transfers:
+            name = chosen_name(project, settings, match.origin, self.name.replace("*", plain))
+            if name is None or name in project.transfers:
                 continue
             fields = written.get(name, {}).keys() if name in project.tables else ()
             if misplaced := {"from", "query", "cursor"}.intersection(fields):
