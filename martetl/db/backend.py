@@ -64,6 +64,8 @@ class Session(ABC):
     """
 
     dialect: Dialect
+    is_cluster = False
+    """Whether `place` does anything."""
     interrupted: bool = False
     """Set from another thread. While it is true, statements raise `CancelledError` instead of starting."""
 
@@ -223,6 +225,10 @@ class Session(ABC):
     @abstractmethod
     def retype(self, relation: Relation, column: str, type_: str) -> None:
         """Change a column's type, keeping its values and the views and grants on the table."""
+
+    def expect_ddl(self) -> None:
+        """Say, before its other statements, that this transaction may create and alter tables."""
+        return None
 
     def lock_briefly(self) -> None:
         """Until the transaction ends, give up on a lock before many readers can queue behind the request."""

@@ -1,6 +1,6 @@
 """A mart in PostgreSQL."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Literal
 
 from martetl.db.backend import Backend, Session
@@ -20,11 +20,12 @@ class PostgresBackend(Backend):
 
     def __init__(self, mart: Mart) -> None:
         self.mart = mart
+        self._kind: type[PostgresSession] | None = None
         self._workers: set[int] = set()
         self.schema, self.stage_schema = mart.schema or "mart", mart.stage_schema or "stage"
 
     def connect(self, purpose: Literal["publish", "work", "read"]) -> Session:
-        session = PostgresSession(self.mart, self.schema, self.stage_schema, self._workers)
+        session = self._session()
         settings = {"lock_timeout": str(round(seconds(self.mart.lock_timeout) * 1000))}
         settings |= {"work_mem": "128MB", "maintenance_work_mem": "512MB"}
         settings |= {"work": {"synchronous_commit": "off"}, "publish": {"martetl.run": "on"}}.get(purpose, {})
@@ -37,6 +38,20 @@ class PostgresBackend(Backend):
         except BaseException:
             session.close()
             raise
+        return session
+
+    def _session(self) -> PostgresSession:
+        session = (self._kind or PostgresSession)(self.mart, self.schema, self.stage_schema, self._workers)
+        if not self._kind:
+            with ExitStack() as stack:
+                stack.callback(session.close)
+                if session.rows("SELECT FROM pg_extension WHERE extname = 'citus'"):
+                    from martetl.db.postgresql.citus import CitusSession
+
+                    self._kind = CitusSession
+                    return self._session()
+                self._kind = PostgresSession
+                stack.pop_all()
         return session
 
     def _refuse_unfit(self, session: PostgresSession) -> None:

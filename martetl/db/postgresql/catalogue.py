@@ -63,7 +63,6 @@ def pristine(link: Link, relations: Collection[Relation]) -> set[Relation]:
     WHERE c.relkind = 'r' AND NOT c.relrowsecurity AND pg_has_role(c.relowner, 'USAGE') AND c.relacl IS NULL
       AND obj_description(c.oid, 'pg_class') IS NULL AND NOT c.relhassubclass
       AND NOT EXISTS (SELECT FROM pg_default_acl) AND NOT EXISTS (SELECT FROM pg_publication)
-      AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')
       AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = c.reltype
                       AND deptype = 'n')
       AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid

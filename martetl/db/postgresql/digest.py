@@ -29,12 +29,12 @@ class PostgresDigest(KeyDigest):
         self._bucket = by_hash if self._shift is None else f"({self._first}::int8 >> {self._shift})"
 
     def sums(self, rows: str) -> str:
-        return f"SELECT {self._bucket}, count(*), bit_xor({self._hash}) FROM ({rows}) k GROUP BY 1"
+        return f"SELECT {self._bucket}, count(*), sum(({self._hash} >> 32)::int4) FROM ({rows}) k GROUP BY 1"
 
     def differing(self, source: str, mart: Sequence[str]) -> str:
-        both = " UNION ALL ".join([source, *(f"SELECT b, -n, h FROM ({sums}) m (b, n, h)" for sums in mart)])
+        both = " UNION ALL ".join([source, *(f"SELECT b, -n, -h FROM ({sums}) m (b, n, h)" for sums in mart)])
         return (
-            f"SELECT b FROM ({both}) u (b, n, h) WHERE b IS NOT NULL GROUP BY b HAVING sum(n) <> 0 OR bit_xor(h) <> 0"
+            f"SELECT b FROM ({both}) u (b, n, h) WHERE b IS NOT NULL GROUP BY b HAVING sum(n) <> 0 OR sum(h) <> 0"
         )
 
     def within(self, rows: str, buckets: Sequence[int], *, indexed: bool) -> str:

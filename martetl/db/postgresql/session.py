@@ -307,14 +307,17 @@ class PostgresSession(Link, Session):
 
     def slices(self, select: str, column: str, values: Relation) -> str:
         """One probe for each value, unless the planner shows that the value does not reach the inputs' indexes."""
-        name = _quote(column)
-        probe = f"SELECT * FROM (\n{select}\n) q WHERE q.{name} = v.{name} OFFSET 0"
-        probes = f"SELECT q.* FROM {_table(values)} v, LATERAL ({probe}) q"
+        probes = self._probes(select, column, values)
         at_once = super().slices(select, column, values)
         costs = [
             self.rows(f"EXPLAIN (FORMAT json) {query}")[0][0][0]["Plan"]["Total Cost"] for query in (probes, at_once)
         ]
         return probes if costs[0] < 3 * costs[1] else at_once  # the planner prices cached index pages as disk reads
+
+    def _probes(self, select: str, column: str, values: Relation) -> str:
+        name = _quote(column)
+        probe = f"SELECT * FROM (\n{select}\n) q WHERE q.{name} = v.{name} OFFSET 0"
+        return f"SELECT q.* FROM {_table(values)} v, LATERAL ({probe}) q"
 
     def routines(self, names: Collection[str]) -> dict[str, Routine]:
         return user_code.routines(self, names)
