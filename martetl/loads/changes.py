@@ -57,7 +57,8 @@ class ChangeSet:
             return []
         if cover.kind == "values":
             listed = f"EXISTS (SELECT 1 FROM {self._table('cover')} v WHERE {spell.equal(cover.columns, 'v', 't')})"
-            parts = [listed] + [f"t.{spell.quote(cover.columns[0])} IS NULL"] * cover.with_null
+            may_be_null = cover.with_null and cover.columns[0] != target.spread
+            parts = [listed] + [f"t.{spell.quote(cover.columns[0])} IS NULL"] * may_be_null
         else:
             parts = [spell.among(f"t.{FILE_COLUMN}", cover.files) if cover.kind == "files" else "1 = 1"]
         return [f"{target.live} AND {part}" for part in parts]
@@ -153,7 +154,8 @@ class ChangeSet:
         new, image = side("s", target.values, 0, f"{self._table('stage')} s")
         stored = dict(zip(target.stored, spell.each(target.stored, "t"), strict=True))
         old = [side("t", stored, 1, f"{self._table('relation')} t WHERE {part}")[0] for part in self.covered]
-        group = f"PARTITION BY {', '.join(image)}"
+        together = [shown[target.shown.index(target.spread)]] if target.spread else []
+        group = f"PARTITION BY {', '.join([*together, *image])}"
         ranked = (
             f"SELECT {', '.join([*shown, 'etl_row', 'is_old'])},"
             f" row_number() OVER ({group} ORDER BY is_old) AS place,"
@@ -181,7 +183,9 @@ class ChangeSet:
         """A condition: the row of the table (t) or the stage table (s) is in the change set with this change."""
         target, spell = self.target, self.target.dialect
         if not target.by_key:
-            same = spell.is_row(alias, "c.etl_row")
+            same = spell.is_row(alias, "c.etl_row") + (
+                f" AND {spell.equal([target.spread], 'c', alias)}" if target.spread else ""
+            )
         elif alias == "s":
             same = " AND ".join(f"c.{spell.quote(name)} = {target.values[name]}" for name in target.key)
         else:

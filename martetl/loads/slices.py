@@ -37,23 +37,25 @@ class Slices:
         """A few untouched slices are recomputed too: a difference there shows that the assertion is false."""
         spell, cover = self.target.dialect, self.target.dialect.table(self.target.cover)
         sample = spell.sample(self.target.relation, self.column, min(100, 2_000_000 / max(rows, 1)), SPOT_CHECKS)
-        untouched = (
-            f"p.{self._name} IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {cover} v WHERE v.{self._name} = p.{self._name})"
-        )
+        untouched = f"p.{self._name} IS NOT NULL AND p.{self._name} NOT IN (SELECT {self._name} FROM {cover})"
         query = f"SELECT DISTINCT p.{self._name}, 1 FROM ({sample}) p WHERE {untouched}"
         return spell.insert(self.target.cover, [self.column, "etl_spot"], query)
 
     def null_slice(self, select: str) -> str:
         return f"SELECT q.* FROM (\n{select}\n) q WHERE q.{self._name} IS NULL"
 
-    def surprises(self, changes: ChangeSet) -> str:
-        """A query for the changes that lie outside the touched slices."""
-        spell = self.target.dialect
-        touched = f"SELECT 1 FROM {spell.table(self.target.cover)} v WHERE v.etl_spot = 0"
-        outside = [
-            f"SELECT 1 AS found FROM {spell.table(self.target.changes)} c WHERE c.etl_pass = {changes.number}{only}"
-            f" AND {'c.' + name + ' IS NOT NULL AND ' if changes.cover.with_null else ''}"
-            f"NOT EXISTS ({touched} AND v.{self._name} = c.{name})"
-            for name, only in ((self._name, ""), (spell.quote(self.target.old(self.column)), " AND c.etl_change = 'U'"))
-        ]
-        return f"SELECT found FROM ({' UNION ALL '.join(outside)}) o"
+    def surprises(self, changes: ChangeSet) -> list[str]:
+        """Queries for the changes that lie outside the touched slices, before or after."""
+        target, spell = self.target, self.target.dialect
+        sides = {self._name: "1 = 1"}
+        if target.by_key and self.column not in target.key:
+            sides[spell.quote(target.old(self.column))] = "c.etl_change = 'U'"
+        queries = []
+        for name, rows in sides.items():
+            known = f" AND c.{name} IS NOT NULL" if changes.cover.with_null else ""
+            touched = f"SELECT 1 FROM {spell.table(target.cover)} v WHERE v.etl_spot = 0 AND v.{self._name} = c.{name}"
+            queries.append(
+                f"SELECT 1 FROM {spell.table(target.changes)} c"
+                f" WHERE c.etl_pass = {changes.number} AND {rows}{known} AND NOT EXISTS ({touched})"
+            )
+        return queries

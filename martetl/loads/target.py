@@ -36,6 +36,8 @@ class Target:
     """The columns whose old and new values the change table keeps."""
     as_bag: bool = False
     """The table's rows cannot yet be matched by the key, so whole rows are compared in this run."""
+    spread: str | None = None
+    """The column by which a cluster distributes the table. Every join names it, so that the workers can do it."""
     has_flag: bool = False
     """The table has `etl_deleted_at`, perhaps from an earlier setting."""
 
@@ -82,7 +84,7 @@ class Target:
     @property
     def shown(self) -> list[str]:
         """The table's columns that the change table has under their own names."""
-        return list(dict.fromkeys([*self.key, *self.tracked]))
+        return list(dict.fromkeys([*self.key, *self.tracked, *filter(None, [self.spread])]))
 
     def old(self, name: str) -> str:
         return fitted(f"old_{name}", self.dialect.name_limit)

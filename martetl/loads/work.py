@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from martetl.db.backend import Backend, Session
 from martetl.db.types import Column, Placement, Relation, TableInfo, fitted
+from martetl.errors import ConfigError
 from martetl.project.model import Table
 
 MANY_ROWS = 50_000
@@ -17,6 +18,17 @@ PREFIXES |= {"keys": "etl_key_", "sums": "etl_sum_", "old": "etl_old_"}
 
 def placement(table: Table) -> Placement | None:
     return Placement(table.distribute_by) if table.distribute_by or table.reference else None
+
+
+def check_placement(session: Session, name: str, table: Table, key: Sequence[str]) -> None:
+    column = table.distribute_by
+    if session.is_cluster and column and key and column not in key:
+        raise ConfigError(
+            f"tables.{name}.distribute_by: the key ({', '.join(key)}) must include {column}, since a worker can keep"
+            " a key unique only among its own rows. Add it to the key, or make this a reference table."
+        )
+    if session.is_cluster and table.reference and not key:
+        raise ConfigError(f"tables.{name}.reference: needs a key that the table's rows already have")
 
 
 class WorkTables:
@@ -64,7 +76,7 @@ class WorkTables:
         """Leave `relation` empty, with these columns."""
         found = self._found.pop(relation) if relation in self._found else session.table(relation)
         session.reset_work_table(relation, types, found, disposable=disposable)
-        if place:
+        if place and place.column:  # those of a reference table stay on the coordinator
             session.place(relation, place if place.column in types else Placement(None))
 
 

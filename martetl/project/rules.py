@@ -30,6 +30,11 @@ def _unknown(what: str, name: str, choices: Iterable[str]) -> str:
     return f"there is no {what} {name}.{did_you_mean(name, choices)}"
 
 
+def _has_wildcards(project: Project) -> bool:
+    """If so, a name may yet turn out to be a table's. The rules are applied again once they are expanded."""
+    return any("*" in name for name in project.tables)
+
+
 def _connections(project: Project) -> Iterator[str]:
     if not project.mart.url:
         yield 'mart.url: is missing. Give a postgresql:// or oracle:// URL, or "embedded".'
@@ -56,10 +61,9 @@ def _steps(project: Project) -> Iterator[str]:
         elif script.autocommit and scripts[name].folder != "post_etl":
             yield f"scripts.{name}.autocommit: only a script of sql/post_etl/ may run outside the transaction"
     steps = {*project.transfers, *project.selects, *scripts, *project.tasks}
-    wildcards = any("*" in name for name in project.tables)
     for section in ("tables", "scripts", "tasks"):
         for name, settings in getattr(project, section).items():
-            for earlier in () if wildcards else set(settings.after) - steps:
+            for earlier in () if _has_wildcards(project) else set(settings.after) - steps:
                 yield f"{section}.{name}.after: {_unknown('step', earlier, steps)}"
 
 
@@ -82,7 +86,7 @@ def _table(project: Project, name: str, table: Table) -> Iterator[str]:
         )
         for column, inputs in table.refresh_by.items():
             yield from (f'.refresh_by.{column}: write {one} as "table.column"' for one in inputs if "." not in one)
-    elif not any("*" in other for other in project.tables):
+    elif not _has_wildcards(project):
         yield f": needs a source, or a file {name}.sql that holds one SELECT.{did_you_mean(name, project.selects)}"
 
 
@@ -93,7 +97,7 @@ def _transfer(project: Project, name: str, table: Table, given: set[str]) -> Ite
         yield ".refresh_by: is for a SELECT's table. A transfer takes watermark or follows."
     if table.fed_by:
         feeder = project.transfers.get(table.fed_by)
-        if not feeder or feeder.fed_by:
+        if feeder.fed_by if feeder else not _has_wildcards(project):
             yield f".fed_by: {_unknown('table with a source named', table.fed_by, set(project.transfers) - {name})}"
         for field in sorted(given & {"source", "from_", "python", "max_rows", *_FOR_DATABASES, *_FOR_FILES}):
             yield f".{field.rstrip('_')}: belongs on {table.fed_by}, which does the reading"
@@ -105,6 +109,8 @@ def _transfer(project: Project, name: str, table: Table, given: set[str]) -> Ite
     is_database = not source.path and database_of(source.url) != "http"
     for field in sorted(given & (_FOR_FILES if is_database else _FOR_DATABASES)):
         yield f".{field}: does not apply to {'a database' if is_database else 'files or HTTP'}"
+    if is_database and "*" not in name:
+        yield from (f".{field}: needs a * in the table's name" for field in sorted(given & {"include", "exclude"}))
     origins = len(given & {"from_", "query", "cursor"})
     if origins > 1 or (not origins and not table.python) or (is_database and len(table.from_) > 1):
         yield ": needs exactly one of from, query and cursor"
@@ -114,7 +120,7 @@ def _transfer(project: Project, name: str, table: Table, given: set[str]) -> Ite
         yield from (f".{f}: needs a watermark" for f in given & {"lookback", "watermark_start", "watermark_query"})
     if table.follows:
         parent = project.transfers.get(table.follows.table)
-        if not parent and not any("*" in other for other in project.tables):
+        if not parent and not _has_wildcards(project):
             yield f".follows: {_unknown('table', table.follows.table, project.transfers)}"
         elif parent and (parent.source != table.source or table.follows.table == name):
             yield ".follows: the parent must be another table of the same source, so that one snapshot holds both"

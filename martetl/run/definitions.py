@@ -83,6 +83,7 @@ class Definitions:
     def _run(self, file: SqlFile, phase: str) -> None:
         context = self.context
         with context.step(phase, file.path), self.context.transaction():
+            context.session.expect_ddl()
             context.session.run_script(file.text, "ddl")
             context.ledger.put(context.session, "etl_script", [(file.path, file.digest)])
 

@@ -14,7 +14,7 @@ from martetl.loads.extract import DELETED_COLUMN, FILE_COLUMN, SOURCE_COLUMN
 from martetl.loads.history import VERSION_COLUMNS
 from martetl.loads.mapping import ACTION_COLUMN, key_advice
 from martetl.loads.target import Target
-from martetl.loads.work import MANY_ROWS, placement
+from martetl.loads.work import MANY_ROWS, check_placement, placement
 from martetl.project.project import Project
 from martetl.run.context import Context
 from martetl.run.plan import TablePlan
@@ -72,6 +72,7 @@ class Layout:
     def settle(self, found: TableInfo | None) -> bool:
         """Make or alter the table, and say whether the catalogue changed."""
         self._choose_key(found)
+        check_placement(self.context.session, self.plan.name, self.settings, self.key)
         joined = {*self.key, FILE_COLUMN, *(name for index in self.indexes for name in index)}
         self.types = self.context.work.types([*self.columns, *[_FLAG] * (self.settings.deletes == "flag")], joined)
         if found is None:
@@ -94,6 +95,7 @@ class Layout:
         ]:
             self.notes.append(f"kept, but no longer loaded: {', '.join(gone)}")
             self.state = replace(self.state, own_types={n: t for n, t in self.state.own_types.items() if n not in gone})
+        check_placement(self.context.session, self.plan.name, self.settings, () if self.as_bag else self.key)
         self.context.session.place(self.relation, placement(self.settings))
         return changed
 
@@ -197,6 +199,7 @@ class Layout:
             self.key,
             tuple(dict.fromkeys(name for name in self.tracked if any(name == column.name for column, _ in columns))),
             self.as_bag,
+            self.settings.distribute_by if session.is_cluster else None,
             DELETED_COLUMN in stored and (self.settings.deletes == "flag" or self.state.created),
         )
         large = self.newborn or max(self.state.rows, self.staged.rows if self.staged else 0) >= MANY_ROWS

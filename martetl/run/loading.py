@@ -54,7 +54,7 @@ class TableLoad:
             return self._born(rows)
         if slices:
             changes, rows = self._compare_slices(step, select, slices)
-            if not self.context.session.exists(slices.surprises(changes)):
+            if not any(map(self.context.session.exists, slices.surprises(changes))):
                 return self._apply(step, changes, rows)
             self._execute(changes.forget())
             step.note(

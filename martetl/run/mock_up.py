@@ -138,7 +138,8 @@ class MockUp:
             with context.transaction():
                 definitions.run_ready((), "setup")
                 definitions.install_procedures("setup", last_chance=False)
-                self.layouts = build_structure(context, self.plan, self._staged, definitions).layouts
+                structure = build_structure(context, self.plan, self._staged, definitions)
+                self.layouts, definitions = structure.layouts, structure.definitions
                 for layout in (layout for layout in self.layouts.values() if layout.newborn):
                     layout.create()
         except MartetlError as error:

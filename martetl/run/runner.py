@@ -64,6 +64,8 @@ class Runner:
             if rehearsal and context.backend.transactional_ddl
             else nullcontext()
         ):
+            if context.in_transaction:
+                context.session.expect_ddl()
             plan = self._prepare()  # 0
             staged = self._resumed(plan)
             if staged is None and not rehearsal and context.project.hooks["before_stage"]:

@@ -77,9 +77,18 @@ class Stock:
         names = self.targets.keys()
         return Definitions(self.context, names | self.published, self.tables.keys() | (names - self.published))
 
-    def plan(self, hook_code: str) -> Plan:
-        context = self.context
+    def plan(self, hook_code: str = "", user_code: str | None = None) -> Plan:
+        """The two hashes bear only on the reasons for reading in full."""
+        context, session = self.context, self.context.session
         relations = {name: context.work.published(self.targets[name]) for name in self.states}
-        stamps = context.session.stamps(set(relations.values()))
-        latest = {name: lasting(stamps[relation]) for name, relation in relations.items()}
-        return make_plan(context.project, context.options, self.states, hook_code=hook_code, stamps=latest)
+        stamps = session.stamps(set(relations.values()))
+        writes = session.outside_writes(set(relations.values())) if relations else {}
+        return make_plan(
+            context.project,
+            context.options,
+            self.states,
+            hook_code=hook_code,
+            stamps={name: lasting(stamps[relation]) for name, relation in relations.items()},
+            outside_writes={name: writes[relation] for name, relation in relations.items() if relation in writes},
+            user_code=user_code,
+        )

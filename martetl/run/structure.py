@@ -53,6 +53,7 @@ class Structure:
     def build(self) -> "Structure":
         context, plan, work = self.context, self.plan, self.context.work
         session = context.session
+        session.expect_ddl()
         session.lock_briefly()
         everything = {table.into or name for name, table in context.project.transfers.items()} | set(
             context.project.selects
@@ -103,6 +104,7 @@ class Structure:
         )
         newborn = (
             context.backend.transactional_ddl
+            and not context.session.is_cluster
             and max(sizes) >= MANY_ROWS
             and not (table.shared or table.settings.statement)
         )

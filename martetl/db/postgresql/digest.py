@@ -33,9 +33,7 @@ class PostgresDigest(KeyDigest):
 
     def differing(self, source: str, mart: Sequence[str]) -> str:
         both = " UNION ALL ".join([source, *(f"SELECT b, -n, -h FROM ({sums}) m (b, n, h)" for sums in mart)])
-        return (
-            f"SELECT b FROM ({both}) u (b, n, h) WHERE b IS NOT NULL GROUP BY b HAVING sum(n) <> 0 OR sum(h) <> 0"
-        )
+        return f"SELECT b FROM ({both}) u (b, n, h) WHERE b IS NOT NULL GROUP BY b HAVING sum(n) <> 0 OR sum(h) <> 0"
 
     def within(self, rows: str, buckets: Sequence[int], *, indexed: bool) -> str:
         listed = DIALECT.array(sorted(buckets), "int8")

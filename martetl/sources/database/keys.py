@@ -73,7 +73,7 @@ class KeyComparison:
                 indexed = any(index.columns[0] == self.source_key[0].name for index in self.table.indexes)
                 source, mart = (
                     digest.within(source, buckets, indexed=indexed),
-                    digest.within(mart, buckets, indexed=True),
+                    digest.within(mart, buckets, indexed=not session.is_cluster),
                 )
                 expected = expected * len(buckets) // digest.buckets
         keys = self.landing.scratch("keys", self.key, size=expected * _KEY_BYTES)

@@ -13,7 +13,7 @@ from martetl.db.types import Column, Relation
 from martetl.errors import ConfigError, did_you_mean
 from martetl.loads.extract import EVERYTHING, NOTHING, Cover, Extract
 from martetl.loads.mapping import ColumnMap, key_advice
-from martetl.loads.work import ready_for_joins
+from martetl.loads.work import check_placement, ready_for_joins
 from martetl.project.sqlfiles import digest
 from martetl.project.sqltext import without_terminator
 from martetl.sources.database.keys import KeyComparison
@@ -200,6 +200,7 @@ class TableRead:
         key = [replace(column, name=name) for column, name in zip(source_key, self.key, strict=True)]
         cover = self.landing.scratch("cover", key, size=size // 4)
         with self.landing.session() as session:
+            check_placement(session, self.request.name, self.settings, self.key)
             spell = session.dialect
             if self.landing.bulk:
                 landed = f"SELECT {spell.names(c.name for c in source_key)} FROM {spell.table(self.landing.relation)}"
