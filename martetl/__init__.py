@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "martetl.api": "run verify open_project",
     "martetl.run.options": "Result",
+    "martetl.run.python.classes": "Transfer Task Record",
+    "martetl.run.notice": "Notice",
+    "martetl.project.python_code": "PythonError",
     "martetl.ledger.records": "RunRecord StepRecord",
     "martetl.errors": "MartetlError ConfigError LoadError DatabaseError GuardError AlreadyRunningError PostEtlError"
     " OutcomeUnknownError CancelledError",
@@ -29,7 +32,12 @@ if TYPE_CHECKING:
     from martetl.errors import PostEtlError as PostEtlError
     from martetl.ledger.records import RunRecord as RunRecord
     from martetl.ledger.records import StepRecord as StepRecord
+    from martetl.project.python_code import PythonError as PythonError
+    from martetl.run.notice import Notice as Notice
     from martetl.run.options import Result as Result
+    from martetl.run.python.classes import Record as Record
+    from martetl.run.python.classes import Task as Task
+    from martetl.run.python.classes import Transfer as Transfer
 else:
     # Importing the package martetl.run binds that name here once. Get it over with, so that the function can have it.
     import_module("martetl.run")

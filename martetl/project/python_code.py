@@ -174,7 +174,9 @@ def reported(error: BaseException, root: Path, known: MartetlError | None = None
     for file, line in where:
         shown = Path(file).relative_to(root).as_posix() if Path(file).is_relative_to(root) else file
         result.message = f"{shown}, {line}: {result.message}"
-    result.detail = "\n".join(filter(None, [result.detail, "".join(traceback.format_exception(error)).rstrip()]))
+    trace = traceback.TracebackException.from_exception(error)
+    trace.stack[:] = frames
+    result.detail = "\n".join(filter(None, [result.detail, "".join(trace.format()).rstrip()]))
     if result is not error:
         result.__cause__ = result.__cause__ or error
     return result

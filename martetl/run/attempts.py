@@ -4,10 +4,11 @@ import getpass
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import count
+from typing import TYPE_CHECKING
 
 from martetl import __version__
 from martetl.db.backend import Backend, Session
@@ -28,6 +29,7 @@ from martetl.ledger.tables import Ledger
 from martetl.ledger.writer import LogWriter
 from martetl.project.model import Mart
 from martetl.project.project import Project
+from martetl.project.python_code import importable, named_code
 from martetl.project.sqlfiles import digest
 from martetl.run.context import Context
 from martetl.run.control import Control
@@ -36,56 +38,121 @@ from martetl.run.lock import take_lock
 from martetl.run.options import Options, Result
 from martetl.run.runner import Runner
 
+if TYPE_CHECKING:
+    from martetl.run.python.job import Jobs
+
 
 def execute(project: Project, options: Options, listeners: Sequence[Listener]) -> Result:
     """Each attempt is a run of its own in the log, and resumes the one before it."""
-    control, resumes = Control(), None
-    with control.on_signals(), open_mart(project.mart, project.root) as (backend, mart):
+    command = _Command(project, options, listeners)
+    with command.control.on_signals(), importable(project), ExitStack() as stack:
+        try:
+            result = command.run(*stack.enter_context(open_mart(project.mart, project.root)))
+        except BaseException as error:
+            command.end(error)
+            raise
+        command.end(None)
+        return result
+
+
+class _Command:
+    def __init__(self, project: Project, options: Options, listeners: Sequence[Listener]) -> None:
+        self.project, self.options, self.listeners = project, options, listeners
+        self.control = Control()
+        self.attempts: list[Context] = []
+        """Those that got as far as the log."""
+        self.jobs: Jobs | None = None
+        if named_code(project):
+            from martetl.run.python import job
+
+            self.jobs = job.Jobs()
+
+    def run(self, backend: Backend, mart: Mart) -> Result:
+        resumes = published_by = None
         for tried in count():
             try:
-                return _attempt(project, options, backend, mart, control, listeners, resumes)
+                self.control.check()
+                return self._attempt(backend, mart, published_by or resumes)
             except MartetlError as error:
                 cause = error.__cause__ if isinstance(error, PostEtlError) else error
-                if not isinstance(cause, TransientError) or tried >= mart.retries:
+                if isinstance(cause, TransientError) and tried < mart.retries:
+                    resumes = error.run_id or resumes
+                    published_by = published_by or (error.run_id if isinstance(error, PostEtlError) else None)
+                    time.sleep(min(0.25 * 4**tried, 10))
+                elif published_by and not isinstance(error, PostEtlError | CancelledError):
+                    raise _after_publication(error, published_by) from error
+                else:
                     raise
-                resumes = error.run_id or resumes
-                time.sleep(min(0.25 * 4**tried, 10))
-                control.check()
-    raise AssertionError
+        raise AssertionError
+
+    def _attempt(self, backend: Backend, mart: Mart, resumes: int | None) -> Result:
+        project, options, control = self.project, self.options, self.control
+        ledger, session, context = Ledger(backend), backend.connect("publish"), None
+        try:
+            take_lock(ledger, session)
+            ledger.ensure(session)
+            last = _last_run(ledger, session)
+            published = session.value(f"SELECT max(published_at) FROM {ledger.table('etl_publication')}")
+            failed = None if options.rehearsal else _to_resume(ledger, session, last, options, resumes, published)
+            if options.initial is False and not published:
+                raise ConfigError("no run has published yet, so there is nothing to add to. Run without --incremental.")
+            if options.initial is None:
+                options = replace(options, initial=failed.load_type == "INITIAL" if failed else not published)
+            journal = Journal(_new_run(project, options, session, last), list(self.listeners))
+            self.attempts.append(context := Context(project, options, mart, backend, session, journal, control))
+            with (
+                _logged(context) as writer,
+                control.cancelling(context.interrupt),
+                self.jobs.attempt(context) if self.jobs else nullcontext(),
+            ):
+                if options.resume and not failed:
+                    note = "the last run did not fail, so this is an ordinary one"
+                    journal.record("setup", "resume", "SKIPPED", note)
+                return Runner(context, failed, published, writer.flush).run()
+        finally:
+            with suppress(DatabaseError):
+                (context.session if context else session).close()
+
+    def end(self, error: BaseException | None) -> None:
+        """Tell the transfers and the notifiers the final outcome, which nothing here can change."""
+        unended = self.jobs.unended() if self.jobs else []
+        notifying = self.project.notifiers and not self.options.rehearsal
+        if not (unended or notifying):
+            return
+        from martetl.run.epilogue import Epilogue
+        from martetl.run.notice import notice_of
+        from martetl.run.notifiers import notify
+
+        notice = notice_of(self.project.root.name, [attempt.journal for attempt in self.attempts], error)
+        with closing(Epilogue(self.attempts[-1] if self.attempts else None, self.control)) as epilogue:
+            for job in unended:
+                with epilogue.step("job_end", f"{job.name} (on_job_end)") as step:
+                    job.end(step, error)
+            if notifying:
+                notify(self.project, notice, epilogue)
 
 
-def _attempt(
-    project: Project,
+def _to_resume(
+    ledger: Ledger,
+    session: Session,
+    last: RunRecord | None,
     options: Options,
-    backend: Backend,
-    mart: Mart,
-    control: Control,
-    listeners: Sequence[Listener],
     resumes: int | None,
-) -> Result:
-    ledger, session, context = Ledger(backend), backend.connect("publish"), None
-    try:
-        take_lock(ledger, session)
-        ledger.ensure(session)
-        last = _last_run(ledger, session)
-        published: datetime | None = session.value(f"SELECT max(published_at) FROM {ledger.table('etl_publication')}")
-        wanted = last and (options.resume or last.run_id == resumes) and not options.rehearsal
-        failed = (
-            last if wanted and last and last.run_mode == "run" and not last.status.startswith("SUCCEEDED") else None
-        )
-        if options.initial is False and not published:
-            raise ConfigError("no run has published yet, so there is nothing to add to. Run without --incremental.")
-        if options.initial is None:
-            options = replace(options, initial=failed.load_type == "INITIAL" if failed else not published)
-        journal = Journal(_new_run(project, options, session, last), list(listeners))
-        context = Context(project, options, mart, backend, session, journal, control)
-        with _logged(context) as writer, control.cancelling(context.interrupt):
-            if options.resume and not failed:
-                journal.record("setup", "resume", "SKIPPED", "the last run did not fail, so this is an ordinary one")
-            return Runner(context, failed, published, writer.flush).run()
-    finally:
-        with suppress(DatabaseError):
-            (context.session if context else session).close()
+    published: datetime | None,
+) -> RunRecord | None:
+    """`resumes` is an earlier attempt of this command. If its publication is the newest, only its post-ETL is left."""
+    if last and resumes and last.run_id != resumes and last.status == "FAILED":
+        for run in log.runs(ledger, session, f"run_id = {resumes}"):
+            if run.published_at and run.published_at == published:
+                return run
+    wanted = last and (options.resume or last.run_id == resumes or (resumes and last.status == "POST_ETL_FAILED"))
+    return last if wanted and last and last.run_mode == "run" and not last.status.startswith("SUCCEEDED") else None
+
+
+def _after_publication(error: MartetlError, run_id: int) -> PostEtlError:
+    wrapped = PostEtlError(error.message, code=error.code, detail=error.detail)
+    wrapped.step, wrapped.run_id = error.step, run_id
+    return wrapped
 
 
 def _last_run(ledger: Ledger, session: Session) -> RunRecord | None:
@@ -164,8 +231,7 @@ def _concluded(journal: Journal, error: BaseException) -> BaseException:
         run.finished_at = journal.now()
     journal.emit(run)
     if run.published_at and isinstance(error, MartetlError) and not cancelled:
-        wrapped = PostEtlError(error.message, code=error.code, detail=error.detail)
-        wrapped.step, error = error.step, wrapped
+        error = _after_publication(error, run.run_id)
     if isinstance(error, MartetlError):
         error.run_id = run.run_id
     return error

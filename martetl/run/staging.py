@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from time import perf_counter
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -20,6 +22,9 @@ from martetl.run.plan import Plan, TablePlan
 from martetl.sources.landing import Destination, Stage, StageLanding
 from martetl.sources.reader import Loaded, Reader, Request
 from martetl.sources.readers import reader_for
+
+if TYPE_CHECKING:
+    from martetl.run.python.reading import PythonRead
 
 
 class Staged(Struct, frozen=True):
@@ -98,13 +103,20 @@ class Staging:
         self._opening = {source: threading.Lock() for source in self.readers}
         self._opened: dict[str, MartetlError | None] = {}
         self.staged: dict[str, Staged] = {}
+        self.python: dict[str, PythonRead] = {}
+        if hooked := [request for request in requests.values() if request.table.python]:
+            from martetl.run.python import reading
+
+            self.python = {request.name: reading.PythonRead(context, request) for request in hooked}
+        self._resources: list[SessionPool | Reader | PythonRead] = [self.pool, *self.readers.values()]
+        self._resources += self.python.values()
 
     def run(self) -> dict[str, Staged]:
         """The tables that were staged; one whose error was ignored is left out."""
         parents = {name: [r.table.follows.table] for name, r in self.requests.items() if r.table.follows}
         with ExitStack() as stack:
-            for resource in (self.pool, *self.readers.values()):
-                stack.enter_context(closing(resource))
+            for resource in self._resources:
+                stack.callback(resource.close)
             stack.enter_context(self.context.control.cancelling(self.cancel))
             threads = stack.enter_context(ThreadPoolExecutor(self.pool.workers))
             futures = [threads.submit(self._stage, name) for name in ordered(list(self.requests), parents)]
@@ -120,19 +132,24 @@ class Staging:
         return self.staged
 
     def cancel(self) -> None:
-        self.pool.cancel()
-        for reader in self.readers.values():
-            reader.cancel()
+        for resource in self._resources:
+            resource.cancel()
 
-    def reader(self, source: str) -> Reader:
-        """The source's reader, opened once for all its tables."""
+    def _open(self, source: str) -> None:
+        """Once for all its tables, after the Python hooks that may change what they read."""
         with self._opening[source]:
             if source not in self._opened:
+                own = (request for request in self.requests.values() if request.table.source == source)
+                requests = [self.python[r.name].prepare() if r.name in self.python else r for r in own]
                 try:
-                    self.readers[source].open([r for r in self.requests.values() if r.table.source == source])
+                    if any(requests):
+                        self.readers[source].open([request for request in requests if request])
                     self._opened[source] = None
                 except MartetlError as error:
                     self._opened[source] = error
+
+    def reader(self, source: str) -> Reader:
+        self._open(source)
         if failure := self._opened[source]:
             raise type(failure)(failure.message, code=failure.code, detail=failure.detail)
         return self.readers[source]
@@ -143,11 +160,14 @@ class Staging:
         context, request = self.context, self.requests[name]
         tables = [self.plan.tables[name], *(t for t in self.plan.transfers.values() if t.settings.fed_by == name)]
         stage = Stage(self.pool, context.work, context.ledger, context.run_id)
-        landing = StageLanding(stage, [self._destination(table, request) for table in tables])
+        destinations = [self._destination(table, request) for table in tables]
         with context.journal.step("stage", name, policy=request.table) as step, context.naming_blockers():
             try:
                 with time_limit(request.table.timeout or context.mart.step_timeout, self.cancel):
-                    self._fill(step, request, landing, tables)
+                    if name in self.python:
+                        self._fill_by_hooks(step, request, [StageLanding(stage, [d]) for d in destinations], tables)
+                    else:
+                        self._fill(step, request, StageLanding(stage, destinations), tables)
             except MartetlError as error:
                 stopped = isinstance(error, CancelledError) or (
                     self.pool.cancelled and not error.message.startswith("timeout")
@@ -155,7 +175,9 @@ class Staging:
                 if not stopped or context.control.cancelled:
                     raise
                 step.status, step.message = "SKIPPED", "stopped, because another table failed"
-        if step.status == "IGNORED" and not self.pool.cancelled:
+        if step.status != "SUCCEEDED" and not self.pool.cancelled:
+            for table in tables:
+                self.staged.pop(table.name, None)
             with self.pool.borrow() as session:
                 context.work.clear(session, [table.name for table in tables])
 
@@ -166,23 +188,64 @@ class Staging:
         return Destination(table.mapping, adoptable, check_names=table.state.signature != table.signature)
 
     def _fill(self, step: StepRecord, request: Request, landing: StageLanding, tables: list[TablePlan]) -> None:
+        start = perf_counter()
         try:
             extract = self.reader(request.table.source or "").extract(request, landing)
         finally:
             if not self.pool.cancelled:
                 landing.flush_rejects()
+        if landing.first_row_at:
+            step.statistics = {"first row seconds": round(landing.first_row_at - start, 6)}
+        step.rows_read, step.rows_skipped = landing.rows + landing.rejected, landing.rejected
+        self._finish(step, request, extract, landing, tables, complete=bool(request.full))
+
+    def _fill_by_hooks(
+        self, step: StepRecord, request: Request, landings: list[StageLanding], tables: list[TablePlan]
+    ) -> None:
+        """Hooks may give each destination other rows, so each has a landing of its own."""
+        read, source = self.python[request.name], request.table.source or ""
+        try:
+            self._open(source)
+            extract = read.extract(lambda: self.reader(source), tables, landings)
+        finally:
+            step.statistics = read.statistics()
+            for landing in () if self.pool.cancelled else landings:
+                landing.flush_rejects()
+        if isinstance(extract, str):
+            step.status, step.message = "SKIPPED", extract
+            return
+        assert read.landing is not None
+        rejected, outlets = landings[0].rejected, read.landing.outlets
+        step.rows_read, step.rows_skipped = read.landing.rows + rejected, outlets[0].skipped + rejected
+        step.message = "stopped by its class" if read.stopped else None
+        for outlet, table in zip(outlets, tables, strict=True):
+            self._finish(
+                step, request, extract, outlet.landing, [table], complete=read.complete, skipped=outlet.skipped
+            )
+
+    def _finish(
+        self,
+        step: StepRecord,
+        request: Request,
+        extract: Extract,
+        landing: StageLanding,
+        tables: list[TablePlan],
+        *,
+        complete: bool,
+        skipped: int | None = None,
+    ) -> None:
+        """Map what has landed to the stage tables of `tables`."""
         if not tables[0].from_database and not (request.initial and landing.columns):
             landing.declare(tables[0].state.source_columns)  # a column that these files lack is NULL, not gone
         if not landing.columns:
             landing.declare(tables[0].state.source_columns or [Column(FILE_COLUMN)])
-        filled = landing.finish()
-        step.rows_read, step.rows_skipped = landing.rows + landing.rejected, landing.rejected
-        step.rows_inserted, step.detail = filled[request.name].rows, extract.detail or None
-        columns = tuple(landing.columns.values())
+        filled, columns = landing.finish(), tuple(landing.columns.values())
         for table in tables:
             rows, volatile = filled[table.name]
-            self.staged[table.name] = Staged(extract, rows, columns, step.rows_read, volatile, bool(request.full))
-            if table.name != request.name:
+            self.staged[table.name] = Staged(extract, rows, columns, step.rows_read or 0, volatile, complete)
+            if table.name == request.name:
+                step.rows_inserted, step.detail = rows, extract.detail or None
+            else:
                 fed = self.context.journal.start("stage", table.name)
-                fed.rows_read, fed.rows_inserted = landing.rows, rows
+                fed.rows_read, fed.rows_inserted, fed.rows_skipped = landing.rows + (skipped or 0), rows, skipped
                 self.context.journal.finish(fed, "SUCCEEDED", f"fed by {request.name}")

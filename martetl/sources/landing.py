@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain, islice
+from time import perf_counter
 from typing import NamedTuple
 
 from martetl.db.backend import Row, Session
@@ -53,10 +55,9 @@ class StageLanding(Landing):
     bulk = True
 
     def __init__(self, stage: Stage, destinations: Sequence[Destination]) -> None:
-        self.stage, self.destinations = stage, destinations
+        self.stage = stage
         self.name, self.table = destinations[0].mapping.name, destinations[0].mapping.table
-        self.direct = len(destinations) == 1 and destinations[0].mapping.is_identity
-        self.relation = stage.work.of("stg" if self.direct else "raw", self.name)
+        self.remap(destinations)
         self.workers = stage.pool.workers
         self.columns: dict[str, Column] = {}
         self.rows = self.rejected = 0
@@ -64,6 +65,14 @@ class StageLanding(Landing):
         self._seen: set[str] = set()
         self._rejects: list[Row] = []
         self._lock = threading.Lock()
+        self.first_row_at: float | None = None
+        """By `perf_counter`, if rows passed through `write`."""
+
+    def remap(self, destinations: Sequence[Destination]) -> None:
+        """Before anything is declared."""
+        self.destinations = destinations
+        self.direct = len(destinations) == 1 and destinations[0].mapping.is_identity
+        self.relation = self.stage.work.of("stg" if self.direct else "raw", self.name)
 
     def session(self) -> AbstractContextManager[Session]:
         return self.stage.pool.borrow()
@@ -76,7 +85,7 @@ class StageLanding(Landing):
     def declare(self, columns: Sequence[Column], *, size: int = 0, key: Sequence[str] = ()) -> None:
         self._key = key or self._key
         new = [column for column in columns if column.name not in self.columns]
-        types = self.stage.work.types(new, {*self._key, *(self.table.key or ()), FILE_COLUMN})
+        types = self.stage.work.types(map(self.landed, new), {*self._key, *(self.table.key or ()), FILE_COLUMN})
         with self.session() as session:
             if self.columns:
                 for name, type_ in types.items():
@@ -87,6 +96,9 @@ class StageLanding(Landing):
                 self.stage.work.reset(session, self.relation, types, disposable=disposable, place=place)
         self.columns |= {column.name: column for column in new}
 
+    def landed(self, column: Column) -> Column:
+        return self.stage.work.backend.dialect.landed_as(column, self.table.columns.get(column.name))
+
     def scratch(self, kind: str, columns: Sequence[Column], *, size: int = 0) -> Relation:
         work = self.stage.work
         relation, types = work.of(kind, self.name), work.types(columns, [column.name for column in columns])
@@ -95,6 +107,10 @@ class StageLanding(Landing):
         return relation
 
     def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:
+        if self.first_row_at is None:
+            rest = iter(rows)
+            first = list(islice(rest, 1))
+            rows, self.first_row_at = chain(first, rest), perf_counter() if first else None
         self.load([lambda session, relation: session.load_rows(relation, columns, rows)])
 
     def load(self, jobs: Sequence[Callable[[Session, Relation], int]]) -> None:

@@ -1,0 +1,1 @@
+"""Python hooks: the classes that users extend, and what runs a transfer through them."""

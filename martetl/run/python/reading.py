@@ -1,0 +1,341 @@
+"""One read of a table with `python`: its rounds, what they cover together, and where the next read starts."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice
+from time import perf_counter
+from typing import Any, TypeVar
+
+import msgspec
+
+from martetl import secrets
+from martetl.db.connect import open_source
+from martetl.db.source import SourceDatabase
+from martetl.db.types import typed_column
+from martetl.errors import CancelledError, ConfigError, LoadError
+from martetl.loads.extract import EVERYTHING, NOTHING, Cover, Extract
+from martetl.project.model import Source
+from martetl.project.sqlfiles import digest
+from martetl.project.variables import safe_url
+from martetl.run.context import Context
+from martetl.run.plan import TablePlan
+from martetl.run.python.classes import SourceSettings, Stop, Transfer, overrides
+from martetl.run.python.job import Jobs
+from martetl.run.python.outlet import Outlet
+from martetl.run.python.records import HookedLanding
+from martetl.sources.landing import StageLanding
+from martetl.sources.reader import Reader, Request
+from martetl.sources.readers import is_database, reader_for
+
+T = TypeVar("T")
+_PATIENCE = 2.0  # seconds for which a cancelled run waits for a hook to return
+
+
+class Memory(msgspec.Struct, omit_defaults=True):
+    """Kept in the position, beside the reader's own entries."""
+
+    origin: str = ""
+    """A hash of the connection and the query as the hooks left them."""
+    full: str = ""
+    """Why the next read must be a full one."""
+    provisional: bool = False
+    """All the table's rows come from a read that was stopped."""
+    added: dict[str, dict[str, str | None]] = {}
+    """By destination, the columns that hooks added."""
+
+
+class PythonRead:
+    """`prepare` runs before the source's snapshot is taken, and `extract` after."""
+
+    def __init__(self, context: Context, request: Request) -> None:
+        self.context, self.request, self.job = context, request, Jobs.of(context, request.name)
+        self.configured = self.source = context.project.sources[request.table.source or ""]
+        self.memory = msgspec.convert((request.position or {}).get("python", {}), Memory)
+        self.supplies = overrides(self.job.kind, "read")
+        self.repeating = self.stopped = False
+        self.landing: HookedLanding | None = None
+        self.complete = False
+        """Whether the table was read as if for the first time."""
+        self._first: Request | BaseException = request
+        self._origins: list[str] = []
+        self._reader: Reader | None = None
+        self._databases: dict[str, SourceDatabase] = {}
+        self._cancelled: Future[None] = Future()
+        self._closed = False
+
+    # What the class may call
+
+    def _database(self, on: str) -> SourceDatabase:
+        if self._closed:
+            raise LoadError("lookup: the connections are closed after on_closing")
+        source = Source(url="mart") if on == "mart" else self._settings().source
+        if not is_database(source):
+            raise ConfigError(f'lookup: sources.{self.request.table.source} is no database. Did you mean on="mart"?')
+        if (key := digest(source)) not in self._databases:
+            context, name = self.context, self.request.table.source or ""
+            self._databases[key] = open_source(name, source, context.mart, context.backend, context.project.root)
+        return self._databases[key]
+
+    def lookup(self, query: str, on: str) -> list[dict[str, Any]]:
+        columns, rows = self._database(on).stream(query)
+        names = [column.name for column in columns]
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def literal(self, value: object, on: str) -> str:
+        return self._database(on).spelling.literal(value)
+
+    def _equip(self, transfer: Transfer) -> None:
+        source, table = self.configured, self.request.table
+        origin = table.from_[0] if len(table.from_) == 1 else list(table.from_) or None
+        settings = source.url, source.password, source.path, dict(source.headers), origin, table.query, table.where
+        transfer.source, transfer.round, transfer._martetl_controls = SourceSettings(*settings), 1, self
+        self.transfer = transfer
+
+    def _settings(self) -> "_Settings":
+        """The source and the table as the hooks have left them."""
+        given, table = self.transfer.source, self.request.table
+        if not isinstance(given, SourceSettings):
+            raise ConfigError(f"{table.python}: self.source is martetl's own. Set its fields, such as self.source.url.")
+        for secret in (given.password, *given.headers.values()):
+            secrets.remember(secret)
+        source = msgspec.structs.replace(
+            self.configured,
+            url=safe_url(str(given.url)),
+            password=given.password,
+            path=given.path and safe_url(str(given.path)),
+            headers=dict(given.headers),
+        )
+        origin = tuple(map(str, given.from_ if isinstance(given.from_, list | tuple) else filter(None, [given.from_])))
+        table = msgspec.structs.replace(
+            table, from_=origin, query=given.query, where=given.where, cursor=None if given.query else table.cursor
+        )
+        if not self.supplies and not is_database(source) and (given.query or given.where != self.request.table.where):
+            raise ConfigError(f"{table.python}: self.source.query and .where can be changed only for a database")
+        return _Settings(source, replace(self.request, table=table))
+
+    # Rounds
+
+    def prepare(self) -> Request | None:
+        """The first round's request, if it can be read from the snapshot that the source's other tables share."""
+
+        def begin() -> Request:
+            self.job.start(self.context, self._equip)
+            return self._begin_round()
+
+        try:
+            self._first = self._abandonable(begin)
+        except BaseException as error:  # it belongs to this table's step, which may not have begun
+            self._first = error
+            return None
+        return self._first if self._shares_snapshot else None
+
+    @property
+    def _shares_snapshot(self) -> bool:
+        return not self.supplies and self.source == self.configured and len(self._origins) == 1
+
+    def _begin_round(self) -> Request:
+        self.job.call("on_starting")
+        from_database = is_database(self._settings().source) and not self.supplies
+        if from_database and overrides(self.job.kind, "on_reader_initializing"):
+            self._database("source")
+        self.job.call("on_reader_initializing")
+        settings = self._settings()
+        self.source, request, table = settings.source, settings.request, settings.request.table
+        if from_database and not (table.query or table.cursor or len(table.from_) == 1):
+            raise ConfigError(f"tables.{request.name}: needs one `from` or a `query`, and {table.python} set neither")
+        origin = digest(self.source.url.rpartition("@")[2], self.source.path, table.from_, table.query, table.where)
+        rewritten = from_database and (self.source.url != self.configured.url or table != self.request.table)
+        reasons = {
+            request.full or "": request.full,
+            self.memory.full: self.memory.full,
+            "its class is not incremental": not self.job.kind.incremental,
+            "a hook changed the query": from_database and self.memory.origin != (origin if rewritten else ""),
+            "it is read in rounds": from_database and self._origins,
+        }
+        full = next((reason for reason, holds in reasons.items() if holds), None)
+        if not self._origins:
+            self.complete, self._origin = bool(full), origin if rewritten else ""
+        elif self.source.path:  # files that an earlier round read are not read again
+            request, full = replace(request, initial=False), None if origin in self._origins else full
+        self._origins.append(origin)
+        return replace(request, full=full)
+
+    def extract(
+        self, shared: Callable[[], Reader], tables: Sequence[TablePlan], landings: Sequence[StageLanding]
+    ) -> Extract | str:
+        """What was read, or why nothing is to be loaded."""
+        try:
+            return self._abandonable(lambda: self._extract(shared, tables, landings))
+        except BaseException as error:
+            self.job.error = None if isinstance(error, CancelledError) else error
+            raise
+
+    def _extract(
+        self, shared: Callable[[], Reader], tables: Sequence[TablePlan], landings: Sequence[StageLanding]
+    ) -> Extract | str:
+        if isinstance(self._first, Stop):
+            return "stopped before anything was read"
+        if isinstance(self._first, BaseException):
+            raise self._first
+        outlets = [self._outlet(table, landing) for table, landing in zip(tables, landings, strict=True)]
+        self.started_at, request, rounds = perf_counter(), self._first, list[Extract]()
+        self.landing = landing = HookedLanding(self.job, outlets)
+        landing.cancelled = self._cancelled.done()
+        try:
+            while True:
+                landing.writer_is_ready = False
+                self._read_round(request, landing, shared, rounds)
+                if not self.repeating:
+                    break
+                self._check_cancelled()
+                self.repeating, self.transfer.round = False, self.transfer.round + 1
+                request = replace(self._begin_round(), position=rounds[-1].position)
+        except Stop:
+            self.stopped = True
+        for outlet in outlets:
+            outlet.finish(outlet.mapping.table.columns if self.supplies else ())
+        if not landing.own.columns and (self.stopped or self.supplies):
+            self.job.destinations = [] if self.stopped else [table.name for table in tables]
+            return f"{'stopped before' if self.stopped else 'there is not yet'} any record to tell the columns"
+        return self._after_stop(tables, outlets, rounds) if self.stopped else self._together(outlets, rounds)
+
+    def _outlet(self, table: TablePlan, landing: StageLanding) -> Outlet:
+        if self.supplies and table.mapping.where != table.settings.where:  # no source applies it
+            mapping = replace(table.mapping, where=table.settings.where)
+            landing.remap([replace(landing.destinations[0], mapping=mapping)])
+        retyped = {name: typed_column(name, type_) for name, type_ in self.job.kind.columns.items()}
+        hints = dict(self.request.types if table.name == self.request.name else {})
+        hints |= {name: typed_column(name, type_) for name, type_ in table.settings.columns.items()}
+        remembered = self.memory.added.get(table.name, {})
+        same_code = table.state.signature == table.signature and not self.request.initial
+        return Outlet(landing, retyped, hints, remembered if same_code else dict.fromkeys(remembered))
+
+    def _read_round(
+        self, request: Request, landing: HookedLanding, shared: Callable[[], Reader], rounds: list[Extract]
+    ) -> None:
+        context = self.context
+        try:
+            if self.supplies:
+                rounds.append(self._supply(landing, request.table.max_rows))
+            else:
+                landing.lets_reader_finish = is_database(self.source)
+                if not self._shares_snapshot:
+                    name = request.table.source or ""
+                    self._reader = reader_for(context.project, name, context.mart, context.backend, self.source)
+                    self._reader.open([request])
+                rounds.append((self._reader or shared()).extract(request, landing))
+            if landing.stopped:
+                raise Stop
+            landing.ready_writer()
+            for outlet in landing.outlets:
+                outlet.flush()
+            self.job.call("on_closing")
+        finally:
+            if self._reader:
+                self._reader.close()
+
+    def _supply(self, landing: HookedLanding, most: int | None) -> Extract:
+        def records() -> Iterator[Mapping[str, Any]]:
+            with self.job.user_errors():
+                for record in self.transfer.read():
+                    if not isinstance(record, Mapping):
+                        raise LoadError(f"read must yield mappings of names to values, not {type(record).__name__}")
+                    yield record
+
+        with closing(records()) as supplied:  # type: ignore[type-var]
+            landing.supply(islice(supplied, most))
+        return Extract(EVERYTHING if most is None else NOTHING, detail="read in full: its class supplies the records")
+
+    # What the rounds come to
+
+    def _position(self, position: Mapping[str, Any], outlets: Sequence[Outlet], memory: Memory) -> dict[str, Any]:
+        memory.added = {outlet.name: outlet.added for outlet in outlets if outlet.added}
+        return {**position, "python": msgspec.to_builtins(memory)}
+
+    def _together(self, outlets: Sequence[Outlet], rounds: Sequence[Extract]) -> Extract:
+        first, covers, full = rounds[0], [one.cover for one in rounds], ""
+        if self.source.path and not self.supplies:
+            files = tuple(dict.fromkeys(label for one in covers for label in one.files))
+            cover = Cover("files", files=files) if files else NOTHING
+            cover = EVERYTHING if first.cover == EVERYTHING or self.memory.provisional else cover
+        else:
+            cover = first.cover if all(one == EVERYTHING for one in covers[1:]) else NOTHING
+            full = "the last read went round more than once" if covers[1:] else ""
+            full = "a hook changes its keys" if any(outlet.rekeyed for outlet in outlets) else full
+        self.job.destinations = [outlet.name for outlet in outlets]
+        details = list(dict.fromkeys(one.detail for one in rounds))[:100] + [f"{len(rounds):,} rounds"] * bool(
+            covers[1:]
+        )
+        position = self._position(rounds[-1].position, outlets, Memory(self._origin, full))
+        return Extract(cover, position, "\n".join(details), first.key, first.indexes)
+
+    def _after_stop(
+        self, tables: Sequence[TablePlan], outlets: Sequence[Outlet], rounds: list[Extract]
+    ) -> Extract | str:
+        """The rows that were written are loaded, unless nothing could tell them from those that the table has."""
+        first, loaded = rounds[0] if rounds else Extract(NOTHING), self.request.loaded
+        keys = [
+            table.mapping.key(list(outlet.landing.columns), loaded.keys if loaded and not at else (), first.key)
+            for at, (table, outlet) in enumerate(zip(tables, outlets, strict=True))
+        ]
+        keyless = any(not key and table.settings.publish for key, table in zip(keys, tables, strict=True))
+        if keyless and (any(table.state.rows for table in tables) or self._has_rows(outlets[0].landing)):
+            return "stopped; nothing is loaded, since without a key the rows read so far could be there twice"
+        memory = Memory(self._origin, "the last read was stopped", keyless or self.memory.provisional)
+        position = self._position(self.request.position or {}, outlets, memory)
+        return Extract(NOTHING, position, "stopped by its class", first.key, first.indexes)
+
+    def _has_rows(self, landing: StageLanding) -> bool:
+        if not (loaded := self.request.loaded):
+            return False
+        with landing.session() as session:
+            return session.exists(f"SELECT 1 FROM {session.dialect.table(loaded.relation)} t WHERE {loaded.live}")
+
+    def statistics(self) -> dict[str, Any]:
+        first = self.landing and self.landing.first_row_at
+        return ({"first row seconds": round(first - self.started_at, 6)} if first else {}) | self.job.figures.tree()
+
+    # Ending
+
+    def _abandonable(self, work: Callable[[], T]) -> T:
+        """Nothing can interrupt a hook that sleeps or waits, so it has a thread that a cancelled run leaves behind."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        self._check_cancelled()
+        threading.Thread(target=run, name=f"martetl-{self.request.name}", daemon=True).start()
+        either: list[Future[Any]] = [outcome, self._cancelled]
+        wait(either, return_when="FIRST_COMPLETED")
+        if not wait([outcome], _PATIENCE).done:
+            raise CancelledError
+        return outcome.result()
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled.done():
+            raise CancelledError
+
+    def cancel(self) -> None:
+        with suppress(Exception):  # cancelling is repeated
+            self._cancelled.set_result(None)
+        if self.landing:
+            self.landing.cancelled = True
+        for reading in filter(None, (self._reader, *self._databases.values())):
+            reading.cancel()
+
+    def close(self) -> None:
+        self._closed = True
+        while self._databases:
+            self._databases.popitem()[1].close()
+
+
+class _Settings(msgspec.Struct):
+    source: Source
+    request: Request

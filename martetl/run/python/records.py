@@ -1,0 +1,192 @@
+"""The record lifecycle: a landing that passes each row through the hooks, on its way to the destinations."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from copy import deepcopy
+from itertools import chain, islice
+from time import perf_counter
+from typing import Any
+
+from martetl.db.backend import Row, Session
+from martetl.db.types import Column, Relation
+from martetl.errors import CancelledError, LoadError
+from martetl.project.python_code import reported
+from martetl.run.python.classes import Record, Stop, Tally, overrides
+from martetl.run.python.job import Job
+from martetl.run.python.outlet import MUTABLE, Outlet
+from martetl.sources.reader import Landing, Reject
+
+Hook = Callable[[Record], None]
+_MOST_SHOWN = 20_000
+
+
+class HookedLanding(Landing):
+    """The first of `outlets` is the table that reads."""
+
+    bulk, workers = False, 1
+
+    def __init__(self, job: Job, outlets: Sequence[Outlet]) -> None:
+        self.job, self.outlets, self.own = job, outlets, outlets[0].landing
+        self.relation = self.own.relation
+        self.rows = 0
+        self.first_row_at: float | None = None
+        self.cancelled = self.stopped = self.writer_is_ready = False
+        self.lets_reader_finish = False
+        """After a stop, drop further rows instead of raising: a database's reader has yet to tell the source's key."""
+        methods = ("reading_record", "skipped_record", "writing_record", "written_record", "record_done")
+        self._reading, self._skipped, self._writing, self._written, self._done = (
+            self._hook(f"on_{m}") for m in methods
+        )
+        self._sees_records = any((self._reading, self._done))
+
+    def _hook(self, name: str) -> Hook | None:
+        if not overrides(self.job.kind, name):
+            return None
+        method, tally = getattr(self.job.transfer, name), self.job.figures.hooks.setdefault(name, Tally())
+
+        def call(record: Record) -> None:
+            start = perf_counter()
+            try:
+                method(record)
+            except (Exception, SystemExit) as error:
+                failure = reported(error, self.job.root)
+                failure.detail += f"\nrecord {self.rows}: {self._text(record)}"
+                raise failure  # noqa: B904 (it has its cause)
+            finally:
+                tally.seconds += perf_counter() - start
+                tally.calls += 1
+
+        return call
+
+    def _text(self, record: Record) -> str:
+        shown = record if getattr(record, "_mapped", False) else self.outlets[0].shown(record)
+        try:
+            return json.dumps(shown, default=str, ensure_ascii=False)[:_MOST_SHOWN]
+        except (TypeError, ValueError):
+            return repr(shown)[:_MOST_SHOWN]
+
+    # What a reader calls
+
+    def wanted(self, names: Sequence[str]) -> list[str]:
+        used = {name for outlet in self.outlets for name in outlet.landing.wanted(names)}
+        return [name for name in names if self._sees_records or name in used]
+
+    def declare(self, columns: Sequence[Column], *, size: int = 0, key: Sequence[str] = ()) -> None:
+        for outlet in self.outlets:
+            outlet.declare(columns, size, key)
+
+    def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:
+        try:
+            if not self.stopped:
+                self._pass([column.name for column in columns], iter(rows))
+        except Stop:
+            self.stopped = True
+            if not self.lets_reader_finish:
+                raise
+        finally:
+            _close(rows)
+
+    def load(self, jobs: Sequence[Callable[[Session, Relation], int]]) -> None:
+        raise AssertionError("this landing is not `bulk`")
+
+    def discard(self, condition: str) -> None:
+        raise AssertionError("this landing is not `bulk`")
+
+    def reject(self, reject: Reject) -> None:
+        self.own.reject(reject)
+
+    def scratch(self, kind: str, columns: Sequence[Column], *, size: int = 0) -> Relation:
+        return self.own.scratch(kind, columns, size=size)
+
+    def session(self) -> AbstractContextManager[Session]:
+        return self.own.session()
+
+    # The lifecycle
+
+    def supply(self, records: Iterator[Mapping[str, Any]]) -> None:
+        """Pass the records of a class's own `read`."""
+        self._pass(None, records)
+
+    def ready_writer(self) -> None:
+        if not self.writer_is_ready:
+            self.writer_is_ready = True
+            self.job.call("on_writer_initializing")
+
+    def _pass(self, names: Sequence[str] | None, rows: Iterator[Any]) -> None:
+        """Without `names`, the rows are mappings."""
+        first = list(islice(rows, 1))
+        if first and self.first_row_at is None:
+            self.first_row_at = perf_counter()
+        self.ready_writer()
+        for outlet in self.outlets:
+            outlet.reading(names or ())
+        own, reading, writing, done = self.outlets[0], self._reading, self._writing, self._done
+        new_record, take = own.record, own.take
+        # With one destination, the same names and nothing to follow, one record can serve reading and writing.
+        direct = len(self.outlets) == 1 and own.keeps_names and not (done or self._written)
+        for row in chain(first, rows):
+            if self.cancelled:
+                raise CancelledError
+            self.rows += 1
+            record, origin = (new_record(zip(names, row)), row) if names else (new_record(row), ())  # noqa: B905
+            if reading:
+                reading(record)
+            if record.skip_reason is not None:
+                record.from_reader = True
+                self._skip(record, self.outlets)
+                self._deliver(record, origin)
+            elif direct:
+                if writing:
+                    writing(record)
+                if record.skip_reason is None:
+                    take(record, origin)
+                else:
+                    self._skip(record, [own])
+            else:
+                self._deliver(record, origin)
+
+    def _deliver(self, record: Record, origin: Row) -> None:
+        writing, written = self._writing, self._written
+        for outlet in self.outlets:
+            if not (writing or written):
+                if not record.from_reader:
+                    outlet.take(record, origin)
+                continue
+            mapped = outlet.mapped(record)
+            vars(mapped).update(vars(record), _mapped=True)
+            if not MUTABLE.isdisjoint(map(type, mapped.values())):
+                with self.job.user_errors():
+                    mapped.update({name: deepcopy(v) for name, v in mapped.items() if type(v) in MUTABLE})
+            if writing:
+                writing(mapped)
+            if record.from_reader:
+                continue
+            if mapped.skip_reason is not None:
+                self._skip(mapped, [outlet])
+                continue
+            outlet.take(mapped if outlet.keeps_names else outlet.unmapped(mapped, record), origin)
+            if written:
+                written(mapped)
+                _refuse_late_skip(mapped, "on_written_record")
+        if self._done:
+            self._done(record)
+            _refuse_late_skip(record, "on_record_done")
+
+    def _skip(self, record: Record, outlets: Sequence[Outlet]) -> None:
+        for outlet in outlets:
+            outlet.skipped += 1
+        outlets[0].landing.keep(Reject(f"record {self.rows}", record.skip_reason or "", record=self._text(record)))
+        if self._skipped:
+            self._skipped(record)
+
+
+def _refuse_late_skip(record: Record, hook: str) -> None:
+    if record.skip_reason is not None and not record.from_reader:
+        raise LoadError(f"{hook} skipped a record that is already written. Skip it in on_writing_record.")
+
+
+def _close(rows: Iterable[Any]) -> None:
+    """End a read that was left half way, so that its connection is free."""
+    if close := getattr(rows, "close", None):
+        close()
