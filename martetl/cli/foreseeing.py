@@ -1,6 +1,7 @@
 """The commands that look ahead and change nothing: check and plan."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -33,13 +34,14 @@ def check(folder: Path, as_json: bool) -> None:
 @click.command()
 @options.load_type
 @options.select
+@options.params
 @click.option("--sql", is_flag=True, help="Show each step's statements.")
 @options.as_json
 @click.pass_obj
-def plan(folder: Path, initial: bool | None, select: tuple[str, ...], sql: bool, as_json: bool) -> None:
+def plan(folder: Path, /, sql: bool, as_json: bool, **asked: Any) -> None:
     """Show the next run's steps in order, each with its reason."""
     with martetl.open_project(folder) as opened:
-        preview = opened.plan(initial=initial, select=select, sql=sql)
+        preview = opened.plan(sql=sql, **asked)
     if as_json:
         return say_json(preview)
     say(f"{'-- ' * sql}The next run is {preview.load_type.lower()}.\n")

@@ -34,8 +34,9 @@ seconds, or text such as `90s`, `15min`, `26h` or `30d`.
 _CONFIG = """\
 ## Config
 
-The file is `config/martetl.toml`. In any text, `${NAME}` and `${NAME:-default}` are replaced from the environment, once,
-after the file is parsed. A list of one item needs no brackets. `[params]` holds free-form parameters for Python steps.
+The file is `config/martetl.toml`. In any text, `${NAME}` and `${NAME:-default}` are replaced from the environment,
+once, after the file is parsed. A list of one item needs no brackets.
+`[params]` holds free-form parameters for Python steps.
 
 For completion in an editor that uses Taplo, copy [martetl.schema.json](martetl.schema.json) beside the file and make
 `#:schema ./martetl.schema.json` its first line.
@@ -44,6 +45,7 @@ For completion in an editor that uses Taplo, copy [martetl.schema.json](martetl.
 
 | Key of `[hooks]` | Argus Mart's label | Its switch |
 |---|---|---|"""
+_FIRST = ("url", "path", "password")
 _WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "table"}
 
 
@@ -57,7 +59,8 @@ def _commands(parent: click.Context) -> Iterator[str]:
         usage = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
         words = [] if isinstance(command, click.Group) else usage
         yield from (f"### `{' '.join([*context.command_path.split()[1:], *words])}`", "", command.help or "", "")
-        if records := [record for option in command.params if (record := option.get_help_record(context))]:
+        flags = (option for option in command.params if isinstance(option, click.Option))
+        if records := [record for option in flags if (record := option.get_help_record(context))]:
             yield from ("| Option | Meaning |", "|---|---|", *(_row(f"`{flag}`", text) for flag, text in records), "")
         yield from _commands(context)
 
@@ -78,7 +81,7 @@ def _sections(schema: Schema) -> Iterator[str]:
     for name, section in sorted(schema["definitions"].items(), key=lambda item: item[1]["description"][:2] != "`["):
         yield from ("", f"### {name}", "", section["description"], "", "| Setting | Type | Default | Meaning |")
         yield "|---|---|---|---|"
-        for key, setting in section["properties"].items():
+        for key, setting in sorted(section["properties"].items(), key=lambda item: item[0] not in _FIRST):
             default = f"`{json.dumps(setting['default'])}`" if "default" in setting else ""
             default = "required" if key in section["required"] else default
             yield _row(f"`{key}`", _in_words(setting), default, setting.get("description", ""))

@@ -9,10 +9,16 @@ import tomlkit
 from martetl.errors import ConfigError
 from martetl.project.points import hook_point
 from martetl.project.project import CONFIG, config_text
+from martetl.project.sqltext import dotted_name
 
 
 def set_hooks(root: Path, point: str, procedures: Sequence[str]) -> None:
     """Make `procedures` the hooks of `point`; none unsets it. One that is already there keeps its options."""
+    for name in procedures:
+        if not dotted_name(name.removesuffix("()"), "oracle"):  # it allows all that PostgreSQL does, and `#`
+            raise ConfigError(
+                f"{name!r} is not a procedure's name. A hook takes no arguments: write name or schema.name"
+            )
     try:
         document = tomlkit.parse(config_text(root))
     except tomlkit.exceptions.TOMLKitError as error:

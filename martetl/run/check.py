@@ -11,6 +11,7 @@ from martetl.project.project import load_project
 from martetl.run import check_code, check_sources
 from martetl.run.check_findings import Findings
 from martetl.run.options import Options
+from martetl.run.python import classes
 from martetl.run.reading import OpenProject
 from martetl.run.sandbox import Stock, context_for, sandbox
 
@@ -27,6 +28,8 @@ def check(folder: str | Path = ".") -> Findings:
             findings.add("problem", "config", line)
         findings.add("unchecked", "config", "all else, until the config is right")
         return findings
+    for problem in classes.problems(project):
+        findings.add("problem", "config", problem)
     check_code.scripts_keep_transaction(project, findings)
     with ExitStack() as stack:
         opened = stock = None
@@ -37,7 +40,7 @@ def check(folder: str | Path = ".") -> Findings:
                 stock = Stock(context_for(opened, _OPTIONS), opened.tables())
         unreadable = check_sources.check(project, opened, stock, findings)
         if opened and stock:
-            with findings.catching("mart"):
+            with findings.catching("mart", "the mart"):
                 _check_code(opened, stock, unreadable, findings)
         else:
             findings.add("unchecked", "sql", "the SQL files and the hooks, until the mart can be used")

@@ -36,7 +36,8 @@ def escapes(sql: str, dialect: str) -> Iterator[tuple[int, str]]:
     for at, token in enumerate(found, 3):
         before, word, after = words[at - 1 : at + 2]
         if word in ("commit", "rollback") and before in _BEFORE_STATEMENT and after in _AFTER_COMMIT:
-            if words[at + 2] != "to" and not autonomous:
+            is_statement = words[at + 2] in ("chain", "no") if after == "and" else words[at + 2] != "to"
+            if is_statement and not autonomous:
                 yield token.offset, f"has a {word.upper()}, but {COMMIT_RULE}"
         elif word in _DBLINK and after == "(":
             yield token.offset, f"calls {word}: {_OUTSIDE}"
@@ -68,7 +69,7 @@ def scripts_keep_transaction(project: Project, findings: Findings) -> None:
 
 def in_sandbox(stock: Stock, unreadable: Collection[str], findings: Findings) -> None:
     context, session, project = stock.context, stock.context.session, stock.context.project
-    mock_up = MockUp(stock, stock.plan(""), skip=unreadable).build()
+    mock_up = MockUp(stock, stock.plan(), skip=unreadable).build()
     for error in mock_up.errors:
         findings.add("problem", "sql", str(error))
     for place, why in mock_up.untried.items():

@@ -6,8 +6,10 @@ from contextlib import closing
 from martetl.db.advice import advisor_for
 from martetl.db.backend import Backend
 from martetl.db.source import SourceTable
+from martetl.project import sqltext
 from martetl.project.project import Project
 from martetl.run.check_findings import Findings
+from martetl.run.python.classes import prepares_source
 from martetl.run.reading import OpenProject
 from martetl.run.sandbox import Stock
 from martetl.run.staging import requests_for
@@ -20,17 +22,20 @@ def check(project: Project, opened: OpenProject | None, stock: Stock | None, fin
     """Returns the tables that cannot be read. Without a `stock`, each is looked at as if for the first time."""
     if stock:
         project = stock.context.project
-        requests = list(requests_for(stock.context, stock.plan(""), stock.tables, {}).values())
+        requests = list(requests_for(stock.context, stock.plan(), stock.tables, {}).values())
     else:
         tables = project.transfers.items()
         requests = [Request(name, table, rehearsal=True) for name, table in tables if table.enabled and "*" not in name]
+    requests = [request for request in requests if not prepares_source(project, request.name)]
     backend: Backend = opened.backend if opened else None  # type: ignore[assignment]
     unreadable = set()
     for name, source in project.sources.items():
         if source.url == "mart" and not opened:
             continue
-        own = [request for request in requests if request.table.source == name and not _only_python(request)]
+        own = [request for request in requests if request.table.source == name]
         failed = {request.name for request in own}
+        if source.url == "mart":
+            own = [request for request in own if not _awaited(project, request, stock, findings)]
         with (
             findings.catching("source"),
             closing(reader_for(project, name, opened.mart if opened else project.mart, backend)) as reader,
@@ -47,9 +52,13 @@ def check(project: Project, opened: OpenProject | None, stock: Stock | None, fin
     return unreadable
 
 
-def _only_python(request: Request) -> bool:
-    table = request.table
-    return bool(table.python) and not (table.from_ or table.query or table.cursor)
+def _awaited(project: Project, request: Request, stock: Stock | None, findings: Findings) -> bool:
+    """Whether a table that has never been loaded reads something that sql/schema/ creates."""
+    named = sqltext.identifiers(" ".join([*request.table.from_, request.table.query or ""]), project.dialect)
+    made = {name for file in project.folder("schema") for name in sqltext.created(file.text, project.dialect)}
+    if awaited := not (stock and request.name in stock.states) and named & made:
+        findings.add("unchecked", "source", f"{request.name}: it reads {min(awaited)}, which a run creates")
+    return bool(awaited)
 
 
 def _granted(reader: DatabaseReader, source: str, requests: Sequence[Request], findings: Findings) -> list[Request]:

@@ -63,7 +63,7 @@ def _set_scene(stock: Stock, trial: HookTrial) -> None:
     if last := max((state.run_id for state in stock.states.values()), default=0):
         notes.append(f"stg_* and chg_* hold what run {context.run_id - 1} left in them")
     if context.backend.transactional_ddl:
-        mock_up = of_new_tables(stock, stock.plan(""))
+        mock_up = of_new_tables(stock, stock.plan())
         for error in mock_up.errors:
             notes.append(f"left out: {error}")
         if broken := [error for error in mock_up.errors if error.message.startswith("sql/procedures/")]:

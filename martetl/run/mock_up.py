@@ -94,6 +94,8 @@ class MockUp:
         stage = Stage(cast(SessionPool, _OneSession(context.session)), context.work, context.ledger, context.run_id)
         landing = _ColumnsOnly(stage, [Destination(t.mapping, False, t.state.signature != t.signature) for t in tables])
         if request.table.python or request.table.cursor:
+            if all(table.state.signature == table.signature for table in tables):
+                return  # its tables stand as its code last left them
             self.untried[name] = "only running your code would tell its columns"
         else:
             try:
@@ -186,7 +188,10 @@ class MockUp:
         return None
 
     def _names(self, sql: str) -> set[str]:
-        return sqltext.identifiers(sql, self.context.project.dialect)
+        """A word that is only spelled like one of the project's tables does not name it."""
+        dialect = self.context.project.dialect
+        words = sqltext.identifiers(sql, dialect) - self.stock.published
+        return words | {name[-1] for name in sqltext.relations(sql, dialect)}
 
     def _drop_table(self, name: str) -> None:
         plan = self.plan

@@ -19,7 +19,7 @@ from martetl.run.mock_up import of_new_tables
 from martetl.run.options import Options
 from martetl.run.plan import TablePlan
 from martetl.run.sandbox import Stock, context_for, sandbox
-from martetl.run.user_steps import PHASE_OF, hook_code
+from martetl.run.user_steps import PHASE_OF, hook_code, user_code
 
 if TYPE_CHECKING:
     from martetl.run.reading import OpenProject
@@ -51,7 +51,7 @@ def preview(opened: "OpenProject", options: Options, *, sql: bool) -> Preview:
     if sql and opened.backend.transactional_ddl and any(not t.state.run_id for t in planner.plan.tables.values()):
         with sandbox(opened, options) as context:
             stock = Stock(context, opened.tables())
-            targets |= {name: one.target for name, one in of_new_tables(stock, stock.plan("")).layouts.items()}
+            targets |= {name: one.target for name, one in of_new_tables(stock, stock.plan()).layouts.items()}
     for step in steps:
         if sql and step.kind == "table":
             step.sql = planner.statements(planner.plan.tables[step.step], targets.get(step.step))
@@ -68,9 +68,8 @@ class _Planner:
             definitions = stock.definitions()
             self.files = [*definitions.waits, *definitions.procedures]
         context.routines = context.session.routines({h.procedure for hs in project.hooks.values() for h in hs} - {""})
-        self.plan = stock.plan(
-            "changed" if self._reinstalls("before_reporting") else hook_code(context, "before_reporting")
-        )
+        editing = "changed" if self._reinstalls("before_reporting") else hook_code(context, "before_reporting")
+        self.plan = stock.plan(editing, user_code(context))
         self.shapes: dict[str, Shape] = {}
         for name, table in self.plan.tables.items():
             if table.file and table.state.run_id:
@@ -140,7 +139,7 @@ class _Planner:
         )
 
     def _why_computed(self, table: TablePlan) -> str:
-        shape = self.shapes.get(step.name)
+        shape = self.shapes.get(table.name)
         if table.full or not shape or table.state.definition != digest(shape.columns, shape.definition):
             return table.full or "its columns or views changed"
         if shape.reads_clock or shape.calls_routines:

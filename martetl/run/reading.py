@@ -16,11 +16,12 @@ from martetl.db.backend import Backend, Row, Session
 from martetl.db.types import Column
 from martetl.errors import ConfigError, MartetlError, did_you_mean
 from martetl.ledger import log, state
-from martetl.ledger.records import RunRecord, StepRecord
+from martetl.ledger.records import PUBLISHING_PHASES, RunRecord, StepRecord
 from martetl.ledger.state import TableState
 from martetl.ledger.tables import Ledger
 from martetl.project.model import Mart
 from martetl.project.project import Project
+from martetl.project.sqltext import without_terminator
 from martetl.run.options import Options
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 _POLL = 0.2  # seconds
 _LONGEST = 1000 * 365 * 86400  # an age that can still be subtracted from today
-_PHASES = ("setup", "stage", "structure", "reporting", "signal_helper", "publish", "post_etl", "after_commit")
+_PHASES = ("setup", "stage", "structure", *PUBLISHING_PHASES, "post_etl", "after_commit", "notify")
 _KEPT_BY_RUN = (*log.LOGS, "etl_statistic", "etl_reject", "etl_stop")
 
 
@@ -211,17 +212,24 @@ class OpenProject:
             raise ConfigError("the query is empty")
         if re.search(r"[\0\ud800-\udfff]", statement):
             raise ConfigError("the query is not UTF-8 text")
-        columns, rows = self.session.stream(statement)
+        columns, rows = self.session.stream(without_terminator(statement, self.project.dialect))
         try:
             yield columns, rows
         finally:
             getattr(rows, "close", lambda: None)()
 
-    def plan(self, *, initial: bool | None = None, select: Sequence[str] = (), sql: bool = False) -> "Preview":
+    def plan(
+        self,
+        *,
+        initial: bool | None = None,
+        select: Sequence[str] = (),
+        params: Mapping[str, Any] | None = None,
+        sql: bool = False,
+    ) -> "Preview":
         """What the next run would do and, with `sql`, the statements that would load each table."""
         from martetl.run.preview import preview
 
-        return preview(self, Options(initial, "dry-run", select=tuple(select)), sql=sql)
+        return preview(self, Options(initial, "dry-run", select=tuple(select), params=params or {}), sql=sql)
 
     def test_hooks(self, point: str, params: Mapping[str, Any] | None = None) -> "HookTrial":
         """Call the hooks of a point, and roll back."""

@@ -21,7 +21,8 @@ UNION SELECT format('GRANT USAGE ON LANGUAGE plpgsql TO %I', current_user)
 WHERE NOT has_language_privilege('plpgsql', 'USAGE') ORDER BY 1"""
 _ON_TABLES = """SELECT format('GRANT %s ON %I.%I TO %I', string_agg(wanted, ', '), nspname, relname, current_user)
 FROM unnest({schemas}, {names}) w (schema, name) JOIN pg_namespace n ON nspname = w.schema
-JOIN pg_class c ON relnamespace = n.oid AND relname = w.name, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) wanted
+JOIN pg_class c ON relnamespace = n.oid AND relname = w.name,
+unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) wanted
 WHERE relkind IN ('r', 'p') AND NOT has_table_privilege(c.oid, wanted) GROUP BY nspname, relname ORDER BY 1"""
 _SCHEMA_USAGE = """(NOT has_schema_privilege(n.oid, 'USAGE'),
   format('GRANT USAGE ON SCHEMA %I TO %I', nspname, current_user))"""
