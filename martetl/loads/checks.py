@@ -74,7 +74,8 @@ def require_key(session: Session, relation: Relation, key: Sequence[str], *, fro
     if null := next((name for row in rows for name, value in zip(key, row, strict=False) if value is None), None):
         raise LoadError(f"the key column {null} is NULL. Filter such rows out, or choose another key.{lines}")
     raise LoadError(
-        f"the key ({', '.join(key)}) is not unique. Widen the key, or name columns in `latest_by` that pick one winner.{lines}"
+        f"the key ({', '.join(key)}) is not unique. Widen the key,"
+        f" or name columns in `latest_by` that pick one winner.{lines}"
     )
 
 

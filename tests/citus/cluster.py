@@ -1,4 +1,4 @@
-"""The Citus cluster in MARTETL_TEST_CITUS_URL. Its schemas mart and stage are dropped, so run these tests one at a time."""
+"""The Citus cluster in MARTETL_TEST_CITUS_URL. Each test drops its schemas mart and stage: run them in turn."""
 
 import os
 

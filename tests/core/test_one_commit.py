@@ -9,7 +9,10 @@ from harness import wait_until
 
 import martetl
 
-STATE = "SELECT (SELECT count(*) FROM mart.rm_case), (SELECT n FROM mart.total), (SELECT max(run_id) FROM mart.etl_publication)"
+STATE = (
+    "SELECT (SELECT count(*) FROM mart.rm_case), (SELECT n FROM mart.total), (SELECT max(run_id)"
+    " FROM mart.etl_publication)"
+)
 
 
 @pytest.fixture

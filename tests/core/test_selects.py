@@ -183,8 +183,10 @@ def test_history_keeps_every_published_version(project):
 
 @pytest.mark.parametrize("on_delete", ["", "ON DELETE RESTRICT", "ON DELETE CASCADE"])
 def test_a_star_schema_keeps_its_surrogate_keys(project, on_delete):
-    project.source.sql("""CREATE TABLE people (code text PRIMARY KEY, name text); CREATE TABLE sales (id int PRIMARY KEY, code text);
-        INSERT INTO people VALUES ('a', 'Ann'), ('b', 'Bo'), ('c', 'Cy'); INSERT INTO sales VALUES (1, 'a'), (2, 'b'), (3, 'c')""")
+    project.source.sql("""CREATE TABLE people (code text PRIMARY KEY, name text);
+        CREATE TABLE sales (id int PRIMARY KEY, code text);
+        INSERT INTO people VALUES ('a', 'Ann'), ('b', 'Bo'), ('c', 'Cy');
+        INSERT INTO sales VALUES (1, 'a'), (2, 'b'), (3, 'c')""")
     project.file("sql/reporting/dim.sql", "SELECT code, name FROM rm_person")
     project.file("sql/reporting/a_fact.sql", "SELECT s.id, d.sk AS dim_sk FROM rm_sale s JOIN dim d USING (code)")
     project.file("sql/schema/dim.sql", "ALTER TABLE dim ADD sk int GENERATED ALWAYS AS IDENTITY UNIQUE")
@@ -199,7 +201,8 @@ def test_a_star_schema_keeps_its_surrogate_keys(project, on_delete):
     project.run()
     keys = dict(project.mart.sql("SELECT code, sk FROM mart.dim"))
     project.source.sql("""UPDATE people SET name = 'Anne' WHERE code = 'a'; DELETE FROM people WHERE code = 'b';
-        INSERT INTO people VALUES ('d', 'Di'); UPDATE sales SET code = 'd' WHERE id = 2; INSERT INTO sales VALUES (4, 'a');
+        INSERT INTO people VALUES ('d', 'Di'); UPDATE sales SET code = 'd' WHERE id = 2;
+        INSERT INTO sales VALUES (4, 'a');
         DELETE FROM sales WHERE id = 3""")
     project.run(), project.run(initial=True)
     assert project.mart.sql("SELECT * FROM mart.a_fact ORDER BY id") == [(1, keys["a"]), (2, 4), (4, keys["a"])]

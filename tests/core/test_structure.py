@@ -69,7 +69,8 @@ def test_every_type_arrives_exactly_and_is_compared_exactly(project):
 
 def test_any_identifier_works(project):
     long = "x" * 62
-    project.source.sql(f"""CREATE TABLE "Odd ""T"" %s" ("Key:%" int PRIMARY KEY, "select" text, "日本 '語" int, {long}1 int);
+    project.source.sql(f"""CREATE TABLE "Odd ""T"" %s" ("Key:%" int PRIMARY KEY, "select" text,
+        "日本 '語" int, {long}1 int);
         INSERT INTO "Odd ""T"" %s" VALUES (1, 'a', 1, 1), (2, 'b', 2, 2)""")
     table = """[tables.{}]\nsource = "src"\nfrom = 'Odd "T" %s'\nhistory = true\nwatermark = "日本 '語"\n"""
     project.config("".join(table.format(name) for name in (f"{long}1", f"{long}2", "'My \"Mart\" {x} :y'")))
@@ -122,16 +123,21 @@ def test_columns_are_matched_by_name_and_none_is_dropped(project):
 
 def test_types_widen_under_views_which_keep_their_grants(project):
     project.source.sql(
-        "CREATE TABLE cases (id int PRIMARY KEY, n numeric(6,2), s varchar(5), w int); INSERT INTO cases VALUES (1, 1, 'a', 1)"
+        "CREATE TABLE cases (id int PRIMARY KEY, n numeric(6,2), s varchar(5), w int);"
+        " INSERT INTO cases VALUES (1, 1, 'a', 1)"
     )
     project.config(RM_CASE)
     project.run()
-    project.mart.sql("""CREATE VIEW v WITH (security_barrier) AS TABLE mart.rm_case; CREATE MATERIALIZED VIEW m AS TABLE v;
-        CREATE INDEX m_id ON m (id); GRANT SELECT ON v TO pg_monitor; GRANT SELECT (id) ON m TO PUBLIC; COMMENT ON VIEW v IS 'mine'""")
-    facts = """SELECT relname, relacl::text, reloptions, obj_description(oid), has_any_column_privilege('pg_signal_backend', oid, 'SELECT')
+    project.mart.sql("""CREATE VIEW v WITH (security_barrier) AS TABLE mart.rm_case;
+        CREATE MATERIALIZED VIEW m AS TABLE v;
+        CREATE INDEX m_id ON m (id); GRANT SELECT ON v TO pg_monitor; GRANT SELECT (id) ON m TO PUBLIC;
+        COMMENT ON VIEW v IS 'mine'""")
+    facts = """SELECT relname, relacl::text, reloptions, obj_description(oid),
+        has_any_column_privilege('pg_signal_backend', oid, 'SELECT')
         FROM pg_class WHERE relname IN ('v', 'm', 'm_id') ORDER BY 1"""
     before = project.mart.sql(facts)
-    project.source.sql("""ALTER TABLE cases ALTER id TYPE bigint, ALTER n TYPE numeric(9,4), ALTER s TYPE varchar(9), ALTER w TYPE text;
+    project.source.sql("""ALTER TABLE cases ALTER id TYPE bigint, ALTER n TYPE numeric(9,4),
+        ALTER s TYPE varchar(9), ALTER w TYPE text;
         INSERT INTO cases VALUES (9000000000, 12345.6789, '123456789', 'word')""")
     project.run()
     assert contents(project.mart, "v") == contents(project.source, "cases")
@@ -140,7 +146,8 @@ def test_types_widen_under_views_which_keep_their_grants(project):
 
 def test_a_users_table_is_widened_or_refused_but_never_rounded(project):
     project.source.sql(
-        "CREATE TABLE cases (id int PRIMARY KEY, n numeric, s text, d timestamp); INSERT INTO cases VALUES (1, 1.5, 'a', '2020-01-01')"
+        "CREATE TABLE cases (id int PRIMARY KEY, n numeric, s text, d timestamp);"
+        " INSERT INTO cases VALUES (1, 1.5, 'a', '2020-01-01')"
     )
     project.mart.sql(
         "CREATE SCHEMA mart; CREATE TABLE mart.rm_case (id int PRIMARY KEY, n numeric(6,2), s varchar(5), d date)"

@@ -7,7 +7,10 @@ from harness import Db, wait_until
 
 import martetl
 
-OLD = "INSERT INTO cases SELECT n, 'old', '2020-01-01'::timestamptz + n * interval '1 hour' FROM generate_series(100, 199) n;"
+OLD = (
+    "INSERT INTO cases SELECT n, 'old', '2020-01-01'::timestamptz + n * interval '1 hour'"
+    " FROM generate_series(100, 199) n;"
+)
 
 
 @pytest.fixture(params=["cases", "v"])
@@ -259,11 +262,15 @@ def test_all_tables_of_a_source_come_from_one_snapshot(project):
 @pytest.mark.parametrize("key", ["[]", '["case_id", "n"]'])
 def test_a_child_follows_its_parent(marked, key):
     marked.source.sql("CREATE TABLE kids AS SELECT id AS case_id, n, 'x' AS v FROM cases, generate_series(1, 2) n")
-    child = f'[tables.rm_kid]\nsource = "src"\nfrom = "kids"\nkey = {key}\nfollows = {{table = "rm_case", on = "case_id"}}\n'
+    child = (
+        f'[tables.rm_kid]\nsource = "src"\nfrom = "kids"\nkey = {key}\nfollows ='
+        f' {{table = "rm_case", on = "case_id"}}\n'
+    )
     marked.config(child + marked.table)
     marked.run()
     marked.source.sql("""UPDATE cases SET updated_at = now() WHERE id = 100; DELETE FROM cases WHERE id = 101;
-        UPDATE kids SET v = 'y' WHERE case_id = 100 AND n = 1; DELETE FROM kids WHERE case_id = 101 OR (case_id, n) = (100, 2)""")
+        UPDATE kids SET v = 'y' WHERE case_id = 100 AND n = 1;
+        DELETE FROM kids WHERE case_id = 101 OR (case_id, n) = (100, 2)""")
     result = marked.run()
     assert "changed or deleted parents" in step(result, "rm_kid", "stage").detail
     assert contents(marked.mart, "mart.rm_kid") == contents(marked.source, "kids")
