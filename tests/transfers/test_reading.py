@@ -136,14 +136,13 @@ def test_an_unpublished_table_is_only_staged(project):
     project.config("""
     [tables.raw]
     source = "src"
-    from = "orders"
+    query = "SELECT * FROM orders"
     where = "id < 3"
-    watermark = "at"
+    watermark = "total"
     publish = false
     """)
     project.run()
-    project.source.sql("UPDATE orders SET at = now() WHERE id = 2")
-    project.run()
+    project.source.sql("UPDATE orders SET total = 25 WHERE id = 2")
     project.run()
     assert tables(project) == ["mine"]
     assert rows(project, "mine") == [(1, 1), (2, 1), (2, 2)]
