@@ -7,16 +7,19 @@ server they too take every pair.
 from textwrap import dedent
 
 import pytest
+from citus.cluster import citus  # noqa: F401
 from oracle.servers import REAL_URL, new_schema, oracle_server  # noqa: F401
 from oracle.statements import recording
 
-from contract.databases import Oracle, Postgres
+from contract.databases import Citus, Oracle, Postgres
 
 DATABASES = {
     "postgresql": lambda request: Postgres(request.getfixturevalue("new_database")()),
     "oracle": lambda request: Oracle(request.getfixturevalue("new_schema")()),
+    "citus": lambda request: Citus(request.getfixturevalue("citus")),
 }
 PAIRS = [("postgresql", "postgresql"), ("oracle", "oracle"), ("oracle", "postgresql"), ("postgresql", "oracle")]
+PAIRS += [("postgresql", "citus")]
 BY_MART = [pair for pair in PAIRS if REAL_URL or pair[0] == "postgresql"]
 BY_SOURCE = [pair for pair in PAIRS if REAL_URL or pair[1] == "postgresql"]
 

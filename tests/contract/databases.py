@@ -70,6 +70,13 @@ class Postgres(Database):
         return [value for (value,) in self.rows(f"SELECT {column} FROM {table}")]
 
 
+class Citus(Postgres):
+    """The coordinator in MARTETL_TEST_CITUS_URL, emptied for each test."""
+
+    def table_settings(self, column):
+        return f'distribute_by = "{column}"'
+
+
 class Oracle(Database):
     dialect = "oracle"
     types = {  # noqa: RUF012

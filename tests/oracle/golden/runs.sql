@@ -302,7 +302,7 @@ SELECT DISTINCT id FROM mart.etl_cov_rm_case WHERE id IS NOT NULL
 /
 INSERT INTO mart.etl_cov_sm_case (id, etl_spot)
 SELECT DISTINCT p.id, 1 FROM (SELECT id FROM mart.sm_case ORDER BY DBMS_RANDOM.VALUE()
-FETCH FIRST 5 ROWS ONLY) p WHERE p.id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM mart.etl_cov_sm_case v WHERE v.id = p.id)
+FETCH FIRST 5 ROWS ONLY) p WHERE p.id IS NOT NULL AND p.id NOT IN (SELECT id FROM mart.etl_cov_sm_case)
 /
 INSERT INTO mart.etl_cov_sm_case (id, etl_spot)
 SELECT id, 0 FROM (SELECT id AS id FROM mart.chg_rm_drug UNION SELECT old_id AS id FROM mart.chg_rm_drug WHERE etl_change = 'U') v
@@ -481,6 +481,9 @@ SELECT 1 FROM mart.chg_rm_file WHERE ROWNUM = 1
 /
 SELECT 1 FROM mart.chg_sm_case WHERE ROWNUM = 1
 /
+SELECT 1 FROM mart.chg_sm_case c WHERE c.etl_pass = 1 AND 1 = 1 AND NOT EXISTS (SELECT 1 FROM mart.etl_cov_sm_case v WHERE v.etl_spot = 0 AND v.id = c.id)
+FETCH FIRST 1 ROWS ONLY
+/
 SELECT 1 FROM mart.etl_cov_sm_case WHERE ROWNUM = 1
 /
 SELECT 1 FROM mart.etl_raw_rm_drug WHERE ROWNUM = 1
@@ -536,9 +539,6 @@ SELECT etl_change, count(*) FROM mart.chg_sm_case WHERE etl_pass = 1 GROUP BY et
 SELECT file_path, text_hash FROM mart.etl_script 
 /
 SELECT format_version FROM mart.etl_format 
-/
-SELECT found FROM (SELECT 1 AS found FROM mart.chg_sm_case c WHERE c.etl_pass = 1 AND NOT EXISTS (SELECT 1 FROM mart.etl_cov_sm_case v WHERE v.etl_spot = 0 AND v.id = c.id) UNION ALL SELECT 1 AS found FROM mart.chg_sm_case c WHERE c.etl_pass = 1 AND c.etl_change = 'U' AND NOT EXISTS (SELECT 1 FROM mart.etl_cov_sm_case v WHERE v.etl_spot = 0 AND v.id = c.old_id)) o
-FETCH FIRST 1 ROWS ONLY
 /
 SELECT i.table_owner, i.table_name, i.index_name, i.uniqueness, c.column_name FROM all_indexes i JOIN all_ind_columns c ON c.index_owner = i.owner AND c.index_name = i.index_name WHERE ((i.table_owner = 'MART' AND i.table_name IN (...))) AND i.index_type IN ('NORMAL', 'NORMAL/REV', 'BITMAP') ORDER BY i.index_name, c.column_position
 /
