@@ -1,5 +1,6 @@
 """The commands that set a project up: init and db."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ import click
 
 from martetl.cli import options
 from martetl.cli.output import command, counted, say, say_json
-from martetl.errors import MartetlError
+from martetl.errors import ConfigError, MartetlError
 
 if TYPE_CHECKING:
     from martetl.db.postgresql.embedded import Embedded
@@ -58,7 +59,12 @@ def _embedded(folder: Path) -> "Embedded":
 @click.pass_obj
 def start(folder: Path) -> None:
     """Start the embedded server, keep it up, and print its URL."""
+    from martetl.project.project import load_project
+
     say(_embedded(folder).start())
+    with suppress(ConfigError):
+        if load_project(folder).mart.url != "embedded":
+            say('note: mart.url is not "embedded", so this project\'s commands use another server', err=True)
 
 
 @db.command()

@@ -113,7 +113,7 @@ def _close(listener: "Progress", error: MartetlError | None, *, as_json: bool, v
         failure = error and {"code": error.code, "step": error.step, "message": error.message, "detail": error.detail}
         say_json({"run": listener.run, "steps": records, "error": failure})
     elif listener.run:
-        steps.say_steps(records)
+        steps.say_steps([s for s in records if verbose or (s.phase, s.status) != ("structure", "SUCCEEDED")])
         told = error and next((s for s in records if s.status == "FAILED" and s.message == error.message), None)
         steps.say_notes((step for step in records if verbose or step is not told), details=verbose)
         if verbose:

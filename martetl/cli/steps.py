@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from martetl.cli.output import duration, indented, moment, one_line, say, say_table
+from martetl.cli.output import STATUS_COLOURS, duration, indented, moment, one_line, say, say_table
 from martetl.ledger.records import RunRecord, StepRecord, elapsed
 from martetl.secrets import hide
 
@@ -40,25 +40,27 @@ def line(record: RunRecord | StepRecord) -> str:
 def say_steps(steps: Sequence[StepRecord]) -> None:
     say_table(
         [
-            {"phase": s.phase, "step": label(s), "status": s.status, **rows_of(s), "time": duration(elapsed(s))}
-            | {"note": s.message if _fits_table(s) else ""}
+            {"phase": s.phase, "step": label(s), "status": s.status, **rows_of(s)}
+            | {"skipped": s.rows_skipped or None, "time": duration(elapsed(s))}
             for s in steps
         ]
     )
 
 
-def _fits_table(step: StepRecord) -> bool:
-    text = step.message or ""
-    return step.status not in ("FAILED", "IGNORED") and "\n" not in text and len(text) <= 40
-
-
 def say_notes(steps: Iterable[StepRecord], *, details: bool = False) -> None:
-    """The messages that the table had no room for and, if asked, each step's `detail`."""
+    """The steps' messages and, if asked, their `detail`. A note that several steps share is said once."""
+    shared: dict[str, list[str]] = {}
+    long = []
     for step in steps:
-        if (details and (step.detail or step.message)) or not _fits_table(step):
-            colour = {"FAILED": "red", "IGNORED": "yellow"}.get(step.status)
-            say(f"\n{label(step)} ({step.phase}, {step.status}):", colour=colour)
-            say(indented("\n".join(filter(None, [message(step), step.detail if details else None]))))
+        if step.status in ("FAILED", "IGNORED") or "\n" in message(step) or (details and step.detail):
+            long.append(step)
+        elif step.message:
+            shared.setdefault(step.message, []).append(label(step))
+    if shared:
+        say("".join(f"\n{one_line(', '.join(names))}: {note}" for note, names in shared.items()))
+    for step in long:
+        say(f"\n{label(step)} ({step.phase}, {step.status}):", colour=STATUS_COLOURS.get(step.status))
+        say(indented("\n".join(filter(None, [message(step), step.detail if details else None]))))
 
 
 def statistics(steps: Iterable[StepRecord]) -> dict[str, Any]:

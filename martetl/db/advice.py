@@ -1,6 +1,7 @@
 """What `check` can ask a database beyond what a run needs: which grants are missing, and whether a script parses."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from martetl.db.backend import Backend, Session
@@ -27,8 +28,10 @@ class Advisor:
     def parse(self, session: Session, script: str) -> None:
         """Within a transaction, raise a script's syntax error without running any of it."""
 
-    def hurry(self, session: Session, seconds: float) -> None:
-        """Until the transaction ends, cancel any statement that takes longer."""
+    @contextmanager
+    def hurried(self, session: Session, seconds: float) -> Iterator[None]:
+        """Within a transaction, cancel any statement of the block that takes longer."""
+        yield
 
 
 def advisor_for(dialect: str) -> Advisor:

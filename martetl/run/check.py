@@ -10,6 +10,7 @@ from martetl.loads.work import WorkTables
 from martetl.project.project import load_project
 from martetl.run import check_code, check_sources
 from martetl.run.check_findings import Findings
+from martetl.run.mock_up import PATIENCE
 from martetl.run.options import Options
 from martetl.run.python import classes
 from martetl.run.reading import OpenProject
@@ -62,7 +63,10 @@ def _has_grants(opened: OpenProject, findings: Findings) -> bool:
 def _check_code(opened: OpenProject, stock: Stock, unreadable: set[str], findings: Findings) -> None:
     if opened.backend.transactional_ddl:
         try:
-            with sandbox(opened, _OPTIONS) as context:
+            with (
+                sandbox(opened, _OPTIONS) as context,
+                advisor_for(opened.project.dialect).hurried(context.session, PATIENCE),
+            ):
                 return check_code.in_sandbox(Stock(context, opened.tables()), unreadable, findings)
         except AlreadyRunningError:
             findings.add("unchecked", "sql", "changes to tables and procedures, while a run holds the lock")

@@ -25,7 +25,7 @@ from martetl.sources.reader import Reader, Reject, Request
 from martetl.sources.readers import reader_for
 
 _SAMPLE = 20_000  # rows of a table's files or pages that are read to learn its columns
-_PATIENCE = 5  # seconds for a statement, which may be keeping readers waiting
+PATIENCE = 5  # seconds for a statement, which may be keeping readers waiting
 
 
 class _OneSession:
@@ -76,15 +76,15 @@ class MockUp:
 
     def build(self) -> "MockUp":
         context, project = self.context, self.context.project
-        advisor_for(project.dialect).hurry(context.session, _PATIENCE)
-        requests = requests_for(context, self.plan, self.stock.tables, {})
-        for source in project.sources:
-            with closing(reader_for(project, source, context.mart, context.backend)) as reader:
-                for name, request in requests.items():
-                    if request.table.source == source and name not in self._skip:
-                        self._stage(reader, request)
-        while not self._structure():
-            pass
+        with advisor_for(project.dialect).hurried(context.session, PATIENCE):
+            requests = requests_for(context, self.plan, self.stock.tables, {})
+            for source in project.sources:
+                with closing(reader_for(project, source, context.mart, context.backend)) as reader:
+                    for name, request in requests.items():
+                        if request.table.source == source and name not in self._skip:
+                            self._stage(reader, request)
+            while not self._structure():
+                pass
         context.project = project
         return self
 

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from harness import wait_until
 
 from martetl.run.check_code import escapes
 
@@ -197,6 +198,11 @@ def test_a_hook_is_tried_and_rolled_back(shop):
     for said in ("run 2 has 3", "wrote stg_item: 3 updated", "wrote item: 1 deleted", "Rolled back"):
         assert said in shown
 
+    shop.hook(
+        "before_reporting", "RAISE NOTICE '% %', current_setting('statement_timeout'), current_setting('lock_timeout');"
+    )
+    assert "  0 30s\n" in shop.cli("hooks", "test", "before_reporting").stdout
+
     faults = {
         "DELETE FROM item; COMMIT;": "may not COMMIT",
         "ALTER TABLE item DROP name;": "dropped or renamed the column name",
@@ -224,3 +230,17 @@ def test_check_imports_python_classes_and_calls_none(shop):
     assert_each_once(
         found(shop, "unchecked"), "^item: ", "^made: ", "count.sql: it needs made", "total.sql: it needs item"
     )
+
+
+def test_a_hook_test_holds_the_lock_and_ends_on_a_signal(shop):
+    shop.hook("after_etl", "PERFORM pg_sleep(60);")
+    trial = shop.spawn("hooks", "test", "after_etl")
+    mine = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+    wait_until(lambda: shop.mart.value(f"SELECT EXISTS ({mine})"))
+    assert shop.mart.value(
+        "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database"
+        " WHERE locktype = 'advisory' AND datname = current_database()"
+    )
+    trial.terminate()
+    assert trial.wait(10) == 143
+    assert shop.mart.value("SELECT to_regnamespace('mart') IS NULL")

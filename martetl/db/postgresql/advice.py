@@ -1,6 +1,7 @@
 """The grants that a PostgreSQL login lacks, from the catalogue, which any login may read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 import psycopg
 
@@ -80,9 +81,15 @@ class PostgresAdvisor(Advisor):
                 )
             raise
 
-    def hurry(self, session: Session, seconds: float) -> None:
+    @contextmanager
+    def hurried(self, session: Session, seconds: float) -> Iterator[None]:
+        before = session.query(
+            "SELECT name, setting FROM pg_settings WHERE name IN ('statement_timeout', 'lock_timeout')"
+        )
         session.execute(f"SET LOCAL statement_timeout = {round(seconds * 1000)}")
         session.lock_briefly()
+        yield
+        session.execute(";".join(f"SET LOCAL {name} = {setting}" for name, setting in before))
 
 
 ADVISOR = PostgresAdvisor()
