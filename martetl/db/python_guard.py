@@ -74,6 +74,10 @@ class Loan(ABC):
         class Connection(sqlalchemy.Connection):
             commit, rollback = ending("commit"), ending("rollback")
 
+            def close(self) -> None:
+                if not lent:
+                    super().close()
+
             def begin(self) -> Any:
                 return loan.refuse("begin(), which commits at its end,") if lent else super().begin()
 
@@ -246,6 +250,9 @@ class _OracleLoan(Loan):
         driver = self.driver
         driver.autocommit = False
         self._keep(restore, "autocommit", "outputtypehandler", "inputtypehandler")
-        methods = {name: watched(getattr(oracledb.Cursor, name)) for name in ("execute", "executemany", "parse")}
-        cursor = type("Cursor", (oracledb.Cursor,), {"__module__": __name__, **methods})
-        self._override(restore, "cursor", lambda *args, **options: cursor(driver, *args, **options))
+
+        class Cursor(oracledb.Cursor):
+            execute, executemany = watched(oracledb.Cursor.execute), watched(oracledb.Cursor.executemany)
+            parse = watched(oracledb.Cursor.parse)  # it runs DDL
+
+        self._override(restore, "cursor", lambda *args, **options: Cursor(driver, *args, **options))

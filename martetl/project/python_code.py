@@ -3,9 +3,10 @@
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -95,15 +96,18 @@ def importable(project: Project) -> Iterator[None]:
     if root in _imported or not modules:
         yield
         return
-    own = {name.partition(".")[0] for module in modules for name in _files(root, module)} - sys.stdlib_module_names
+    files = {name: path for module in modules for name, path in _files(root, module).items()}
+    own = {name.partition(".")[0] for name in files} - sys.stdlib_module_names
 
     def evict() -> dict[str, Any]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in own}
 
     with _turn:
         _imported[root] = {module: code_of(project, module) for module in modules}
-        earlier, bytecode_setting = evict(), sys.dont_write_bytecode
-        sys.dont_write_bytecode = True  # cached bytecode would hide an edit made within the same second
+        earlier = evict()
+        for path in files.values():
+            with suppress(OSError):  # cached bytecode would hide an edit made within the same second
+                Path(cache_from_source(str(path))).unlink()
         sys.path.insert(0, str(root))
         invalidate_caches()
     try:
@@ -112,7 +116,6 @@ def importable(project: Project) -> Iterator[None]:
         with _turn:
             del _imported[root]
             sys.path.remove(str(root))
-            sys.dont_write_bytecode = bytecode_setting
             evict()
             sys.modules.update(earlier)
 

@@ -43,7 +43,7 @@ class Staged(Struct, frozen=True):
 def user_keys(table: TablePlan, found: TableInfo | None) -> tuple[tuple[str, ...], ...]:
     """The unique indexes of a table that the user created."""
     indexes = found.indexes if found and not table.state.created else ()
-    return tuple(index.columns for index in indexes if index.unique)
+    return tuple(index.columns for index in indexes if index.primary or (index.unique and index.not_null))
 
 
 def requests_for(
@@ -65,7 +65,8 @@ def requests_for(
             }
             in_step = fed.state.run_id == state.run_id and not (fed.full or restage.get(fed.name))
             same_rows = fed.state.key == state.key and not changed & set(state.key) and not fed.settings.latest_by
-            if not in_step or (table.from_database and not (same_rows and settings.publish)):
+            compares_keys = settings.publish and settings.action == "merge" and not settings.statement
+            if not in_step or (table.from_database and not (same_rows and compares_keys)):
                 full = full or f"{fed.name} needs all its rows"
         loaded = None
         if info:

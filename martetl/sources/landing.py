@@ -12,7 +12,7 @@ from typing import NamedTuple
 from martetl.db.backend import Row, Session
 from martetl.db.pool import SessionPool
 from martetl.db.types import Column, Relation
-from martetl.errors import LoadError
+from martetl.errors import LoadError, MartetlError
 from martetl.ledger.tables import Ledger
 from martetl.loads.checks import require_fit
 from martetl.loads.extract import FILE_COLUMN, SOURCE_COLUMN
@@ -107,7 +107,9 @@ class StageLanding(Landing):
         return relation
 
     def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:
-        if self.first_row_at is None:
+        if self.first_row_at is None and isinstance(rows, list):  # a list is loaded faster than an iterator
+            self.first_row_at = perf_counter() if rows else None
+        elif self.first_row_at is None:
             rest = iter(rows)
             first = list(islice(rest, 1))
             rows, self.first_row_at = chain(first, rest), perf_counter() if first else None
@@ -162,7 +164,7 @@ class StageLanding(Landing):
             if self.direct:
                 filled = {self.name: Filled(self.rows)}
             else:
-                filled = {d.mapping.name: self._map(session, d) for d in self.destinations}
+                filled = {d.mapping.name: self._named_map(session, d) for d in self.destinations}
                 raw = self.stage.work.types(self.columns.values(), {*self._key, FILE_COLUMN})
                 self.stage.work.reset(session, self.relation, raw)  # it may hold columns that the user drops
             for destination in self.destinations:
@@ -170,6 +172,14 @@ class StageLanding(Landing):
                 if filled[name].rows > _FEW_ROWS and not (destination.adoptable and filled[name].rows >= MANY_ROWS):
                     session.analyze(self.stage.work.of("stg", name))
         return filled
+
+    def _named_map(self, session: Session, destination: Destination) -> Filled:
+        try:
+            return self._map(session, destination)
+        except MartetlError as error:
+            if destination.mapping.table.fed_by:  # the step is its feeder's
+                error.message = f"tables.{destination.mapping.name}: {error.message}"
+            raise
 
     def _map(self, session: Session, destination: Destination) -> Filled:
         mapping, work, spell = destination.mapping, self.stage.work, session.dialect

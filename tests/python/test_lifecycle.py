@@ -259,3 +259,26 @@ def test_a_faulty_class_fails_before_any_data_moves(cases, hooks):
     hooks("")
     assert "hooks has no Hooks" in cases.cli("run", expect=2).output
     assert [(row["step"], row["status"]) for row in cases.log()] == [("python", "FAILED")]
+
+
+def test_order_of_skips_with_one_destination(cases, hooks, calls):
+    cases.source.sql("INSERT INTO cases VALUES (3, 'c')")
+    hooks("""
+        class Hooks(martetl.Transfer):
+            on_skipped_record = Traced.on_skipped_record
+            def on_reading_record(self, r):
+                Traced.on_reading_record(self, r)
+                if r["id"] == 1:
+                    r.skip("first")
+            def on_writing_record(self, r):
+                Traced.on_writing_record(self, r)
+                if r["id"] < 3:
+                    r.skip("second")
+    """)
+    step = staged(cases.run())
+    assert calls == [
+        *["reading 1", "skipped 1 first True", "writing 1 cases (skipped)"],
+        *["reading 2", "writing 2 cases", "skipped 2 second False", "reading 3", "writing 3 cases"],
+    ]
+    assert [figures["calls"] for figures in step.statistics["hooks"].values()] == [3, 2, 3]
+    assert (rows(cases), step.rows_skipped) == ([(3, "c")], 2)

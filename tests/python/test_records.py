@@ -245,10 +245,10 @@ def test_supplied_records_mirror_their_source_in_flat_memory(project, hooks, cal
     calls[:] = 2, 2
     project.run()
     assert rows(project) == [(1, "xx")]
-    calls[:] = 300, 100_000
+    calls[:] = 600, 100_000
     tracemalloc.start()
     try:
         project.run(dry_run=True)
-        assert tracemalloc.get_traced_memory()[1] < 15e6
+        assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()

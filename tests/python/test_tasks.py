@@ -52,7 +52,7 @@ ESCAPES = [
     "c.begin()",
     "raw.commit()",
     "raw.cursor().connection.rollback()",
-    "c.close()",
+    "c.close(); raw.close(); c.engine.connect().exec_driver_sql('ABORT')",
     "c.exec_driver_sql('/* ; */ end')",
     "raw.execute(b'ROLLBACK; DELETE FROM public.kept')",
     "c.exec_driver_sql('DO $$ BEGIN COMMIT; END $$')",

@@ -1,7 +1,9 @@
 """One destination of a transfer with hooks: it maps records, gathers them, and lands them in batches."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
+from itertools import repeat
 from operator import is_, itemgetter
 from sys import getsizeof
 from typing import Any
@@ -15,7 +17,7 @@ from martetl.run.python.values import Fitter, inferred
 from martetl.sources.landing import StageLanding
 
 MUTABLE = frozenset({dict, list, bytearray})
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 _WEIGH_EVERY = 17
 _MOST_COLUMNS = 1000
 
@@ -52,10 +54,13 @@ class Outlet:
         self._fitters: dict[str, Fitter] = {}
         self._values: Callable[[Mapping[str, Any]], tuple[Any, ...]] = lambda record: ()
         self._key: Collection[str] = ()
-        self._read: dict[str, int] = {}
+        self._read: dict[str, Callable[[Row], Any]] = {}
         self._rows: list[tuple[Any, ...]] = []
         self._origins: list[Row] = []
         self._countdown, self._bytes = 1, 0
+        self._takes_mutables = True
+        self._sender = ThreadPoolExecutor(1)
+        self._sending: Future[None] | None = None
 
     # Columns
 
@@ -67,17 +72,23 @@ class Outlet:
 
     def _declare(self, columns: Sequence[Column], size: int = 0, key: Sequence[str] = ()) -> None:
         if columns := [column for column in columns if column.name not in self._fitters]:
+            self._await_sending()
             self.landing.declare(columns, size=size, key=key)
         for column in columns:
             self._fitters[column.name] = Fitter(
                 column, typed_column(column.name, self._dialect.type_of(self.landing.landed(column)))
             )
+        self._takes_mutables = any(
+            name not in self._fitters or self._fitters[name].column.kind in (Kind.JSON, Kind.BYTES)
+            for name in self._wanted
+        )
 
     def _admit(self, names: Sequence[str]) -> None:
         if not names:
             return
         self.flush()
         self._names += names
+        self._takes_mutables = True
         self._known.update(names)
         self._wanted.update(self.landing.wanted(names))
         first = self._names[0]
@@ -97,7 +108,7 @@ class Outlet:
         self._admit(names)
         self.added |= dict.fromkeys(name for name in names if name in self._wanted)
 
-    def _settle(self, name: str, values: Sequence[Any]) -> Column | None:
+    def _settle(self, name: str, values: Iterable[Any]) -> Column | None:
         """The type of an added column, once anything tells it."""
         if column := self.retyped.get(name) or self.hints.get(name):
             return column
@@ -109,7 +120,7 @@ class Outlet:
         self._add(
             [name for name in {**self.retyped, **dict.fromkeys(promised), **self.remembered} if name not in self._known]
         )
-        self.flush()
+        self.drain()
         self._declare([self._settle(name, ()) or Column(name) for name in self.added if name not in self._fitters])
 
     # Records
@@ -143,7 +154,7 @@ class Outlet:
     def reading(self, names: Sequence[str]) -> None:
         """The columns of the source rows that come next."""
         self.flush()
-        self._read = {name: at for at, name in enumerate(names)}
+        self._read = {name: itemgetter(at) for at, name in enumerate(names)}
 
     def take(self, record: Mapping[str, Any], origin: Row) -> None:
         try:
@@ -154,7 +165,9 @@ class Outlet:
             if not record.keys() <= self._known:
                 self._add([name for name in record if name not in self._known])
             row = tuple(map(record.get, self._names))
-        self._rows.append(row if MUTABLE.isdisjoint(map(type, row)) else self._detached(row))
+        if self._takes_mutables and not MUTABLE.isdisjoint(map(type, row)):
+            row = self._detached(row)
+        self._rows.append(row)
         self._origins.append(origin)
         self._countdown -= 1
         if not self._countdown:
@@ -179,37 +192,54 @@ class Outlet:
         rows, origins, self._rows, self._origins, self._bytes = self._rows, self._origins, [], [], 0
         if not rows:
             return
-        cells = dict(zip(self._names, zip(*rows, strict=True), strict=True))
+        places = {name: itemgetter(at) for at, name in enumerate(self._names)}
         untyped = [name for name in self.added if name not in self._fitters]
-        self._declare([column for name in untyped if (column := self._settle(name, cells[name]))])
+        self._declare([column for name in untyped if (column := self._settle(name, map(places[name], rows)))])
         if not self._fitters:
             if not untyped:
                 raise LoadError(f"the records have no column that {self.name} keeps")
             self._declare([Column(untyped[0])])
-        read = list(zip(*origins, strict=True))
-        fitted = {
-            name: self._fitted(name, values, read[self._read[name]] if name in self._read else None)
-            for name, values in cells.items()
-            if name in self._fitters
-        }
-        same = len(fitted) == len(cells) and all(map(is_, fitted.values(), cells.values()))
-        columns = [self._fitters[name].column for name in fitted]
-        self.landing.write(columns, rows if same else zip(*fitted.values(), strict=True))
+        kept = [name for name in self._names if name in self._fitters]
+        fitted = {name: self._fitted(name, places[name], rows, origins) for name in kept}
+        if len(kept) < len(places) or any(fitted.values()):
+            rows = list(zip(*(fitted[name] or map(places[name], rows) for name in kept), strict=True))
+        self._await_sending()
+        self._sending = self._sender.submit(self.landing.write, [self._fitters[name].column for name in kept], rows)
 
-    def _fitted(self, name: str, values: Sequence[Any], read: Sequence[Any] | None) -> Sequence[Any]:
-        """What the source gave needs no look: it may be a value that Python has only as text, such as infinity."""
-        fitter, trusted = self._fitters[name], None if name in self.retyped else read
-        if trusted and all(map(is_, values, trusted)):
-            return values
-        if read and (name in self._key or name == FILE_COLUMN) and (values != read or name in self.retyped):
+    def _await_sending(self) -> None:
+        """The server takes one batch while the hooks work on the next."""
+        if self._sending:
+            self._sending.result()
+
+    def drain(self) -> None:
+        """Return once all the records that were taken have landed."""
+        self.flush()
+        self._await_sending()
+
+    def close(self) -> None:
+        self._sender.shutdown()
+
+    def _fitted(
+        self, name: str, cell: Callable[[Row], Any], rows: Sequence[Row], origins: Sequence[Row]
+    ) -> list[Any] | None:
+        """One column's values, or None if they can stay as they are.
+
+        What the source gave needs no look: it may be a value that Python has only as text, such as infinity.
+        """
+        fitter, read = self._fitters[name], self._read.get(name)
+        trusted = None if name in self.retyped else read
+        if trusted and all(map(is_, map(cell, rows), map(trusted, origins))):
+            return None
+        values = list(map(cell, rows))
+        if read and (name in self._key or name == FILE_COLUMN) and not (trusted and values == [*map(read, origins)]):
             if name == FILE_COLUMN:
                 raise LoadError(f"column {FILE_COLUMN}: is martetl's own, and a hook may not change it")
             self.rekeyed = True
         if fitter.plain.issuperset(map(type, values)):
-            return values
+            return None
         result, value = [], None
         try:
-            for value, original in zip(values, trusted or [None] * len(values), strict=True):
+            for value, original in zip(values, map(trusted, origins) if trusted else repeat(None), strict=False):
                 result.append(value if value is original else fitter.fit(value))
         except ValueError as error:
             why = f": {error}" if str(error) else ""

@@ -172,6 +172,9 @@ class PythonRead:
         except BaseException as error:
             self.job.error = None if isinstance(error, CancelledError) else error
             raise
+        finally:
+            for outlet in self.landing.outlets if self.landing else ():
+                outlet.close()
 
     def _extract(
         self, shared: Callable[[], Reader], tables: Sequence[TablePlan], landings: Sequence[StageLanding]
@@ -231,7 +234,7 @@ class PythonRead:
                 raise Stop
             landing.ready_writer()
             for outlet in landing.outlets:
-                outlet.flush()
+                outlet.drain()
             self.job.call("on_closing")
         finally:
             if self._reader:

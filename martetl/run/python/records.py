@@ -10,7 +10,7 @@ from typing import Any
 
 from martetl.db.backend import Row, Session
 from martetl.db.types import Column, Relation
-from martetl.errors import CancelledError, LoadError
+from martetl.errors import CancelledError, LoadError, MartetlError
 from martetl.project.python_code import reported
 from martetl.run.python.classes import Record, Stop, Tally, overrides
 from martetl.run.python.job import Job
@@ -50,14 +50,17 @@ class HookedLanding(Landing):
             try:
                 method(record)
             except (Exception, SystemExit) as error:
-                failure = reported(error, self.job.root)
-                failure.detail += f"\nrecord {self.rows}: {self._text(record)}"
-                raise failure  # noqa: B904 (it has its cause)
+                raise self._failure(error, record)  # noqa: B904 (it has its cause)
             finally:
                 tally.seconds += perf_counter() - start
                 tally.calls += 1
 
         return call
+
+    def _failure(self, error: BaseException, record: Record) -> MartetlError:
+        failure = reported(error, self.job.root)
+        failure.detail += f"\nrecord {self.rows}: {self._text(record)}"
+        return failure
 
     def _text(self, record: Record) -> str:
         shown = record if getattr(record, "_mapped", False) else self.outlets[0].shown(record)
@@ -121,33 +124,57 @@ class HookedLanding(Landing):
         self.ready_writer()
         for outlet in self.outlets:
             outlet.reading(names or ())
-        own, reading, writing, done = self.outlets[0], self._reading, self._writing, self._done
-        new_record, take = own.record, own.take
-        # With one destination, the same names and nothing to follow, one record can serve reading and writing.
-        direct = len(self.outlets) == 1 and own.keeps_names and not (done or self._written)
-        for row in chain(first, rows):
+        own, rows = self.outlets[0], chain(first, rows)
+        if names and len(self.outlets) == 1 and own.keeps_names and not (self._done or self._written):
+            self._pass_directly(names, rows)
+            return
+        for row in rows:
             if self.cancelled:
                 raise CancelledError
             self.rows += 1
-            record, origin = (new_record(zip(names, row)), row) if names else (new_record(row), ())  # noqa: B905
-            if reading:
-                reading(record)
-            if record.skip_reason is not None:
-                record.from_reader = True
-                self._skip(record, self.outlets)
-                self._deliver(record, origin)
-            elif direct:
-                if writing:
+            record, origin = (own.record(zip(names, row)), row) if names else (own.record(row), ())  # noqa: B905
+            if self._reading:
+                self._reading(record)
+            self._deliver(record, origin)
+
+    def _pass_directly(self, names: Sequence[str], rows: Iterator[Row]) -> None:
+        """The common case, at the least cost: one record serves reading and writing, and the timing is inline."""
+        own, hooks, clock = self.outlets[0], ("on_reading_record", "on_writing_record"), perf_counter
+        reading, writing = (getattr(self.job.transfer, h) if overrides(self.job.kind, h) else None for h in hooks)
+        read, written = (self.job.figures.hooks.setdefault(hook, Tally()) for hook in hooks)
+        new_record, take = own.record, own.take
+        for row in rows:
+            if self.cancelled:
+                raise CancelledError
+            self.rows += 1
+            record = new_record(zip(names, row))  # noqa: B905
+            try:
+                start = clock()
+                if reading:
+                    read.calls += 1
+                    reading(record)
+                    before, start = start, clock()
+                    read.seconds += start - before
+                skipped = record.skip_reason is not None
+                if writing and not skipped:
+                    written.calls += 1
                     writing(record)
-                if record.skip_reason is None:
-                    take(record, origin)
-                else:
-                    self._skip(record, [own])
+                    written.seconds += clock() - start
+            except (Exception, SystemExit) as error:
+                raise self._failure(error, record)  # noqa: B904 (it has its cause)
+            if record.skip_reason is None:
+                take(record, row)
+            elif skipped:
+                self._deliver(record, row)
             else:
-                self._deliver(record, origin)
+                self._skip(record, [own])
 
     def _deliver(self, record: Record, origin: Row) -> None:
+        """All that follows `on_reading_record`."""
         writing, written = self._writing, self._written
+        if record.skip_reason is not None:
+            record.from_reader = True
+            self._skip(record, self.outlets)
         for outlet in self.outlets:
             if not (writing or written):
                 if not record.from_reader:
