@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -86,6 +86,10 @@ class Session(ABC):
     @abstractmethod
     def load_rows(self, relation: Relation, columns: Sequence[Column], rows: Iterable[Row]) -> int:
         """Append rows by the fastest path, in flat memory. A value that does not fit is an error naming its column."""
+
+    def batched(self) -> AbstractContextManager[None]:
+        """In the block, `execute` may return 0 at once, and its statement travel with the next query or at the end."""
+        return nullcontext()
 
     accepts_csv = False
 
@@ -282,8 +286,8 @@ class Session(ABC):
         return {}
 
     @contextmanager
-    def writing(self, relation: Relation) -> Iterator[Span]:
-        """Surround martetl's own writes to a table."""
+    def writing(self, relation: Relation, known: str | None = None) -> Iterator[Span]:
+        """Surround martetl's own writes to a table. `known` is a stamp that it had earlier in the transaction."""
         self.hold_writers(relation)
         span = Span(self.stamps([relation])[relation])
         yield span

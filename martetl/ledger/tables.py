@@ -98,13 +98,19 @@ class Ledger:
 
     def ensure(self, session: Session) -> None:
         """Create what is missing. The caller holds the lock."""
-        missing, dialect = self.missing(session), self.backend.dialect
-        first_rows: dict[str, list[Row]] = {"etl_format": [[FORMAT]], "etl_stage_owner": [[self.backend.schema]]}
         with session.transaction():
-            session.create_schemas()
+            self.create(session)
+
+    def create(self, session: Session) -> None:
+        """The same, in the caller's transaction."""
+        missing, dialect = self.missing(session), self.backend.dialect
+        session.create_schemas()
+        with session.batched():
             for name in missing:
                 relation, (columns, key, _) = self.relations[name], DEFINITIONS[name]
                 session.create_table(relation, {column.name: dialect.type_of(column) for column in columns})
                 if key:
                     session.alter(relation, dialect.add_key(relation, f"{name}_pk", key))
-                self.insert(session, name, first_rows.get(name, ()))
+        first_rows: dict[str, list[Row]] = {"etl_format": [[FORMAT]], "etl_stage_owner": [[self.backend.schema]]}
+        for name in missing:
+            self.insert(session, name, first_rows.get(name, ()))

@@ -12,7 +12,7 @@ from martetl.ledger import log
 from martetl.ledger.records import RunRecord, StepRecord
 from martetl.ledger.tables import Ledger
 
-_GATHER = 0.05  # seconds for which records are gathered into one write
+_GATHER = 0.2  # seconds for which records are gathered into one write
 _POLL = 1.0
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from martetl.db.backend import Backend, Session
 from martetl.db.types import Column, Placement, Relation, TableInfo, fitted
 from martetl.errors import ConfigError
@@ -36,6 +38,8 @@ class WorkTables:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.empty: set[Relation] = set()
+        """Cleared, and not written since."""
         self._found: dict[Relation, TableInfo | None] = {}
 
     def fit(self, name: str) -> str:
@@ -57,9 +61,11 @@ class WorkTables:
         """Empty the work tables of these tables, so that no hook meets the rows of an earlier run."""
         relations = [self.of(kind, name) for kind in PREFIXES for name in names]
         found = self.look(session, relations)
-        for relation in relations:
-            if relation in found and relation not in keep:
-                self.reset(session, relation, {c.name: c.native for c in found[relation].columns})
+        stale = [relation for relation in relations if relation in found and relation not in keep]
+        with session.batched():
+            for relation in stale:
+                self.reset(session, relation, {column.name: column.native for column in found[relation].columns})
+        self.empty.update(stale)
 
     def types(self, columns: Iterable[Column], indexed: Collection[str] = ()) -> dict[str, str]:
         return {c.name: self.backend.dialect.type_of(c, indexed=c.name in indexed) for c in columns}
@@ -75,6 +81,9 @@ class WorkTables:
     ) -> None:
         """Leave `relation` empty, with these columns."""
         found = self._found.pop(relation) if relation in self._found else session.table(relation)
+        if found and relation in self.empty:
+            found = replace(found, size=0)
+        self.empty.discard(relation)
         session.reset_work_table(relation, types, found, disposable=disposable)
         if place and place.column:  # those of a reference table stay on the coordinator
             session.place(relation, place if place.column in types else Placement(None))

@@ -1,6 +1,8 @@
 """A project: its config file and its SQL, read once and frozen. Needs no database."""
 
+import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -85,8 +87,7 @@ def load_project(folder: str | Path) -> Project:
     try:
         parsed = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = " In a Windows path, use / or single quotes." if "\\" in str(error) or "hex" in str(error) else ""
-        raise ConfigError(f"{CONFIG}: {error}.{hint}") from None
+        raise ConfigError(f"{CONFIG}: {error}.{_hint(text, str(error))}") from None
     problems: list[str] = []
     raw = expanded(parsed, "", problems)
     known = ["mart", "hooks", "params", *NAMED_SECTIONS]
@@ -111,6 +112,16 @@ def load_project(folder: str | Path) -> Project:
     if problems := problems + problems_of(project):
         raise ConfigError("\n".join(problems))
     return project
+
+
+def _hint(text: str, error: str) -> str:
+    """The usual causes of a syntax error. The line itself is never shown, as it may hold a password."""
+    if "\\" in error or "hex" in error:
+        return " In a Windows path, use / or single quotes."
+    place = re.search(r"line (\d+), column (\d+)", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    odd = found and (found == "`" or not found.isascii())
+    return f" There is a {unicodedata.name(found, 'strange character').lower()} there: retype it." if odd else ""
 
 
 def _named(raw: dict[str, Any], key: str, section: type[S], problems: list[str]) -> dict[str, S]:

@@ -38,6 +38,8 @@ def _has_wildcards(project: Project) -> bool:
 def _connections(project: Project) -> Iterator[str]:
     if not project.mart.url:
         yield 'mart.url: is missing. Give a postgresql:// or oracle:// URL, or "embedded".'
+    elif project.mart.url != "embedded" and "://" not in project.mart.url and "=" not in project.mart.url:
+        yield f"mart.url: is not a URL.{did_you_mean(project.mart.url, ['embedded'])}"
     for name, source in project.sources.items():
         if bool(source.url) == bool(source.path):
             yield f"sources.{name}: needs either url or path"

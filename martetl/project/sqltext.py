@@ -36,7 +36,9 @@ _CLOCK_STRINGS = {"'now'", "'today'", "'yesterday'", "'tomorrow'"}
 
 @lru_cache
 def _pattern(dialect: str) -> re.Pattern[str]:
-    source = _COMMON.replace("{strings}", _STRINGS[dialect]).replace("{hash}", "#" if dialect == "oracle" else "")
+    source = _COMMON.replace("{strings}", _STRINGS.get(dialect, _STRINGS["postgresql"])).replace(
+        "{hash}", "#" if dialect == "oracle" else ""
+    )
     return re.compile(source.replace("\n|", "|"), re.DOTALL)
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 from martetl.db.backend import Backend, Routine, Session
+from martetl.db.types import Relation
 from martetl.errors import CancelledError, DatabaseError, LockTimeoutError
 from martetl.ledger.records import StepRecord
 from martetl.ledger.tables import Ledger
@@ -29,8 +30,8 @@ class Context:
     journal: Journal
     control: Control
     routines: dict[str, Routine] = field(default_factory=dict)
-    user_steps: int = 0
-    """How many of the user's steps have run."""
+    user_writes: list[set[Relation] | None] = field(default_factory=list)
+    """For each of the user's steps so far, the tables that it wrote, or None if that is not known."""
     deferred_keys: set[str] = field(default_factory=set)
     """Foreign keys that martetl has deferred until their tables are loaded."""
 
@@ -48,6 +49,10 @@ class Context:
     @property
     def run_id(self) -> int:
         return self.journal.run.run_id
+
+    @property
+    def user_steps(self) -> int:
+        return len(self.user_writes)
 
     def interrupt(self) -> None:
         self.session.interrupted = True

@@ -84,6 +84,15 @@ class Journal:
         else:
             self.finish(step, "SUCCEEDED" if step.status == "RUNNING" else step.status)
 
+    @contextmanager
+    def if_failing(self, phase: str, name: str, hook: str | None = None) -> Iterator[None]:
+        """Log the block as a step only if it raises."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(self.start(phase, name, hook), error)
+            raise
+
     def fail(self, step: StepRecord, error: BaseException, *, ignored: bool = False) -> None:
         step.rows_inserted = step.rows_updated = step.rows_deleted = None
         if isinstance(error, MartetlError):

@@ -28,6 +28,8 @@ class TableLoad:
         self.saved_old_rows = False
         self.postponed: Callable[[], None] | None = None
         self._changes_as_view = ""
+        self._counts = Counts()
+        """Of the last comparison."""
 
     def _execute(self, statement: str) -> int:
         return self.context.session.execute(statement)
@@ -173,10 +175,16 @@ class TableLoad:
         changes = ChangeSet(target, NOTHING if is_empty else cover, self.passes, all_rows_new=is_empty)
         if changes.inserts_all and rows >= MANY_ROWS and self.layout.staged and session.pristine([target.changes]):
             self._mirror_changes(changes.all_new())
+            self._counts = Counts(inserted=rows)
             return changes
         if cover.kind != "everything" and changes.covered:
             self._index_stage(rows)
-        if sum(map(self._execute, changes.compare())) > _FEW_ROWS:
+        with session.batched():
+            for statement in changes.compare():
+                self._execute(statement)
+            found = {"I": rows} if changes.inserts_all else dict(map(tuple, session.query(changes.counts())))
+        self._counts = Counts(*(int(found.get(change, 0)) for change in "IUD"))
+        if sum(self._counts) > _FEW_ROWS:
             session.analyze(target.changes)
             if target.by_key and target.settings.history and not changes.inserts_all:
                 session.index_for_joins(target.changes, target.key)
@@ -189,8 +197,7 @@ class TableLoad:
 
     def _apply(self, step: StepRecord, changes: ChangeSet, rows: int) -> Counts:
         context, session, target = self.context, self.context.session, self.target
-        found = {"I": rows} if changes.inserts_all else dict(map(tuple, session.query(changes.counts())))
-        counts = Counts(*(int(found.get(change, 0)) for change in "IUD"))
+        counts = self._counts
         if counts.deleted and not context.options.force and context.options.mode != "verify":
             checks.limit_deletes(session, target, counts, first_load=not self.layout.state.run_id and self.passes == 1)
         if any(counts):
@@ -238,7 +245,7 @@ class TableLoad:
         )
 
     def _run(self, statements: list[str]) -> None:
-        with self.context.session.writing(self.target.relation) as span:
+        with self.context.session.writing(self.target.relation, self.stamps.known(self.target.relation)) as span:
             for statement in statements:
                 self._execute(statement)
         self.stamps.wrote(self.target, span)

@@ -15,8 +15,8 @@ from martetl.project import sqltext
 from martetl.project.sqlfiles import SqlFile
 from martetl.run.layout import Layout
 from martetl.run.plan import Plan
-from martetl.run.sandbox import Stock
 from martetl.run.staging import Staged, requests_for
+from martetl.run.stock import Stock
 from martetl.run.structure import build_structure
 from martetl.run.user_steps import locate
 from martetl.sources.database.reader import DatabaseReader, origin_of
@@ -25,6 +25,7 @@ from martetl.sources.reader import Reader, Reject, Request
 from martetl.sources.readers import reader_for
 
 _SAMPLE = 20_000  # rows of a table's files or pages that are read to learn its columns
+OUT_OF_LOCKS = "53200"
 PATIENCE = 5  # seconds for a statement, which may be keeping readers waiting
 
 
@@ -130,7 +131,7 @@ class MockUp:
         return Extract(NOTHING)
 
     def _reraise_fatal(self, error: MartetlError) -> None:
-        if isinstance(error, CancelledError | TransientError):
+        if isinstance(error, CancelledError | TransientError) or error.code == OUT_OF_LOCKS:
             raise error
 
     def _structure(self) -> bool:

@@ -1,5 +1,6 @@
 """What a run will do: a pure function of the project, the options and what the ledger remembers."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from martetl.errors import ConfigError, did_you_mean
 from martetl.ledger.state import TableState
 from martetl.loads.mapping import ColumnMap
 from martetl.project import sqltext
-from martetl.project.model import Script, Table
+from martetl.project.model import Script, Source, Table
 from martetl.project.project import Project
 from martetl.project.python_code import python_signature
 from martetl.project.sqlfiles import PHASES, SqlFile, digest
@@ -171,6 +172,8 @@ def make_plan(
         from_database = bool(reader.source) and is_database(project.sources[reader.source or ""])
         shared = bool(settings.into) or loaders[step.name] > 1
         signature = digest(step.file and step.file.select, _shape(settings), settings.fed_by and _shape(reader), shared)
+        if from_database:
+            signature = digest(signature, _address(project.sources[reader.source or ""]))
         if reader.python:
             signature = digest(signature, python_signature(project, reader, options.params))
         accumulates = _accumulates(
@@ -196,6 +199,11 @@ def make_plan(
             step.name, settings, step.file, state, signature, full, accumulates, shared, from_database, writes
         )
     return Plan(project, initial, tables, tuple(steps))
+
+
+def _address(source: Source) -> tuple[str, bool]:
+    """Which database is read, and by whom, with no password."""
+    return re.sub(r"(://[^:/@]*):[^@]*@|password\s*=\s*[^&\s]*", r"\1", source.url), source.row_security
 
 
 def _shape(settings: Table) -> list[tuple[str, object]]:

@@ -45,8 +45,7 @@ class Publisher:
         """Of the tables that this run has brought up to date."""
         self._hook_code, self._user_code = hook_code(self.context, "before_reporting"), user_code(self.context)
         self._opening: dict[Relation, str] = {}
-        self._looked_at = 0
-        self._written_early: set[Relation] = set()
+        self._steps_before = 0
         self._changed: set[str] = set()
         self._seen: dict[str, dict[str, str]] = {}
         self._names: dict[Relation, list[str]] = {}
@@ -68,7 +67,7 @@ class Publisher:
         work = [context.work.of(kind, name) for kind in ("stg", "chg") for name in self.plan.tables]
         history = [layout.history for layout in self.layouts.values() if layout.settings.history]
         self._opening = self.stamps.of([layout.relation for layout in self.layouts.values() if not layout.newborn])
-        self._looked_at = context.user_steps
+        self._steps_before = context.user_steps
         self.user.protect(context.session.tables([*own, *work, *history]), dict(own))
 
     def phase(self, phase: str) -> None:
@@ -91,7 +90,8 @@ class Publisher:
 
     def _read_ahead(self) -> None:
         """One round trip serves all the tables that turn out not to have changed."""
-        self.stamps.of({r for one in self.layouts.values() if one.shape for r in one.shape.reads})
+        inputs = {relation for one in self.layouts.values() if one.shape for relation in one.shape.reads}
+        self.stamps.of(inputs | self._names.keys())
 
     @contextmanager
     def _table_step(self, layout: Layout, phase: str) -> Iterator[StepRecord]:
@@ -119,21 +119,14 @@ class Publisher:
 
     def _was_written(self, layout: Layout) -> bool:
         """Whether a user's step has written the table ahead of its load, which must then look at all its rows."""
-        if self._looked_at != self.context.user_steps:
-            self._looked_at = self.context.user_steps
-            waiting = {
-                one.relation for name, one in self.layouts.items() if name not in self.states
-            } & self._opening.keys()
-            for relation, stamp in self.stamps.of(waiting).items():
-                if lasting(stamp) and not self.stamps.only_loaded(relation, self._opening[relation], stamp):
-                    self._written_early.add(relation)
-        named = layout.plan.target in sqltext.identifiers(
-            layout.settings.before_sql or "", self.context.project.dialect
-        )
-        unwatched = not lasting(self._opening.get(layout.relation))
-        return layout.plan.accumulates in REPAIRABLE and (
-            layout.relation in self._written_early or (named and unwatched)
-        )
+        relation, opening = layout.relation, self._opening.get(layout.relation)
+        if layout.plan.accumulates not in REPAIRABLE or self.context.user_steps == self._steps_before or layout.newborn:
+            return False
+        if not lasting(opening):
+            return layout.plan.target in sqltext.identifiers(
+                layout.settings.before_sql or "", self.context.project.dialect
+            )
+        return not self.stamps.only_loaded(relation, opening, self.stamps.of([relation])[relation])
 
     def _transfer(self, layout: Layout, phase: str) -> None:
         name, staged, settings, counts = layout.plan.name, layout.staged, layout.settings, Counts()

@@ -22,7 +22,7 @@ class _Kept(Struct):
 def _basis(context: Context, table: TablePlan) -> str:
     """What the staged rows were read for: the settings, the source, and the publication that they add to."""
     source = context.project.sources[context.project.table(table.settings.fed_by or table.name).source or ""]
-    return digest(table.signature, table.state.run_id, source.path, source.url.rpartition("@")[2])
+    return digest(table.signature, table.state.run_id, source.path or (not table.from_database and source.url))
 
 
 def _cover_rows(context: Context, table: TablePlan, staged: Staged) -> int | None:

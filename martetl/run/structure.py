@@ -176,6 +176,7 @@ class Structure:
             work.of(kind, name) for kind in ("stg", "chg") for name in (*self.context.project.tables, *self.plan.tables)
         }
         later = {one.relation for one in self.layouts.values() if one.plan.phase == "post_etl"}
+        later |= {one.history for one in self.layouts.values() if one.settings.history}
         keys: dict[Relation, tuple[str, ...]] = {}
         for name, layout in self.layouts.items():
             if set(keys.setdefault(layout.relation, layout.key)) != set(layout.key):
@@ -186,7 +187,7 @@ class Structure:
                 raise ConfigError(f"{layout.plan.file.path}: {stage_read(relation.name)}")
             for relation in layout.shape.reads & (later if layout.plan.phase != "post_etl" else set()):
                 raise ConfigError(
-                    f"{layout.plan.file.path}: reads {relation.name}, which is built only after the commit"
+                    f"{layout.plan.file.path}: reads {relation.name}, which is written too late for it. Move it to sql/post_etl/."
                 )
             self._check_refresh_by(layout, layout.shape)
         self.foreign_keys = session.foreign_keys()

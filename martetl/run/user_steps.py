@@ -39,7 +39,7 @@ def _task_codes(context: Context, names: Collection[str]) -> list[str]:
         return []
     from martetl.run.tasks import task_code
 
-    return [task_code(context.project, name) for name in names]
+    return [task_code(context.project, name, context.options.params) for name in names]
 
 
 def missing_hook(context: Context, point: str, name: str) -> DatabaseError:
@@ -58,11 +58,8 @@ def resolve_hooks(context: Context, later: Collection[str] = ()) -> None:
         context.routines = context.session.routines({hook.procedure for _, hook in hooks})
     except MartetlError:
         for point, hook in hooks:  # again one by one, to log the error under its hook
-            try:
+            with context.journal.if_failing(PHASE_OF[point], hook.name, point):
                 context.session.routines([hook.procedure])
-            except MartetlError:
-                with context.journal.step(PHASE_OF[point], hook.name, point):
-                    raise
         raise
     for point, hook in hooks:
         awaited = point != "before_stage" and hook.procedure.lower().rpartition(".")[2] in later
@@ -95,7 +92,7 @@ class UserSteps:
     def guarded(self, step: StepRecord) -> Iterator[Effects]:
         """Run the block as the user's code, and tell `step` what it printed and wrote."""
         context, effects = self.context, Effects()
-        context.user_steps += 1
+        context.user_writes.append(None)
         try:
             with context.session.guard(effects, count_writes=self._counting, fire_deferred=not context.deferred_keys):
                 yield effects
@@ -103,6 +100,8 @@ class UserSteps:
             step.add_detail("\n".join(["printed:", *effects.printed]) if effects.printed else "")
         if effects.changed_structure:
             self._require_intact()
+        elif effects.written is not None and not context.session.is_cluster:
+            context.user_writes[-1] = set(effects.written)
         for name, counts in zip(
             ("rows_inserted", "rows_updated", "rows_deleted"),
             zip(*(effects.written or {}).values(), strict=True),

@@ -31,7 +31,7 @@ class PostgresBackend(Backend):
         settings |= {"work": {"synchronous_commit": "off"}, "publish": {"martetl.run": "on"}}.get(purpose, {})
         try:
             if purpose != "work":
-                self._refuse_unfit(session)
+                self._refuse_unfit(session, publishing=purpose == "publish")
             session.configure(settings | self.mart.settings)
             if purpose == "work":
                 session.enlist()
@@ -54,12 +54,14 @@ class PostgresBackend(Backend):
                 stack.pop_all()
         return session
 
-    def _refuse_unfit(self, session: PostgresSession) -> None:
+    def _refuse_unfit(self, session: PostgresSession, *, publishing: bool) -> None:
         info = session.connection.info
         if info.server_version < OLDEST_SERVER * 10_000:
             raise ConfigError(
                 f"mart.url: needs PostgreSQL {OLDEST_SERVER} or later, not {info.server_version // 10_000}"
             )
+        if publishing and info.parameter_status("in_hot_standby") == "on":
+            raise ConfigError("mart.url: is a standby, which cannot be written. Name the primary.")
         process = session.rows("SELECT pg_backend_pid()")
         if process[0][0] == info.backend_pid:
             return

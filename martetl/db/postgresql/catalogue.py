@@ -1,14 +1,11 @@
 """Reads PostgreSQL's catalogue."""
 
-import re
 from collections.abc import Collection
 
-from martetl.db.backend import Shape
 from martetl.db.postgresql.dialect import DIALECT
 from martetl.db.postgresql.link import Link
 from martetl.db.postgresql.values import mart_column
 from martetl.db.types import ForeignKey, Index, Relation, TableInfo
-from martetl.project.sqltext import reads_clock
 
 USER_SCHEMA = "n.nspname !~ '^(pg_|information_schema$|citus|columnar)'"
 INDEXES = """(SELECT json_agg(json_build_array(x.relname, k.names, i.indisunique, i.indisprimary, k.not_null)
@@ -68,39 +65,6 @@ def pristine(link: Link, relations: Collection[Relation]) -> set[Relation]:
       AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid
                       AND deptype <> 'i' AND (classid <> 'pg_attrdef'::regclass OR c.relname !~ '^(stg|etl)_'))""")
     return {Relation(*row) for row in rows}
-
-
-def shape(link: Link, view: Relation) -> Shape:
-    """Walk the stored query trees from `view` down to its base tables."""
-    columns = link.rows(f"""SELECT attname, format_type(atttypid, atttypmod), attrelid FROM pg_attribute
-    WHERE attrelid = {DIALECT.literal(DIALECT.table(view))}::regclass AND attnum > 0 ORDER BY attnum""")
-    pending, seen = {row[2] for row in columns}, set[int]()
-    reads, functions, texts = set[Relation](), set[str](), list[str]()
-    while pending:
-        seen |= pending
-        found = link.rows(f"""SELECT relnamespace::regnamespace::text, relname, relrowsecurity,
-        (SELECT ev_action::text FROM pg_rewrite WHERE ev_class = c.oid AND rulename = '_RETURN' AND relkind = 'v'),
-        CASE WHEN relkind = 'v' THEN pg_get_viewdef(c.oid) END, current_setting('TimeZone')
-        FROM pg_class c WHERE oid IN ({", ".join(map(str, pending))}) ORDER BY 1, 2""")
-        pending = set()
-        for schema, name, has_policy, tree, text, zone in found:
-            if tree is None:
-                reads.add(Relation(schema[1:-1].replace('""', '"') if schema.startswith('"') else schema, name))
-                texts += ["current_user"] * has_policy
-            else:
-                texts.append(f"{text} -- {zone}")
-                pending |= set(map(int, re.findall(r":relid (\d+)", tree))) - seen
-                functions |= set(re.findall(r":(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)", tree))
-    volatile, users = (False, False)
-    if functions:
-        ((volatile, users),) = link.rows(f"""SELECT bool_or(provolatile = 'v'), bool_or(p.oid >= 16384
-        AND NOT (provolatile = 'i' AND EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass
-                                               AND objid = p.oid AND deptype = 'e')))
-        FROM pg_proc p WHERE oid IN ({", ".join(functions)})""")
-    clock = bool(volatile) or any(reads_clock(text, DIALECT.name) for text in texts)
-    return Shape(
-        tuple(mart_column(*row[:2]) for row in columns), frozenset(reads), clock, bool(users), "\n".join(texts)
-    )
 
 
 def blockers(link: Link, schemas: Collection[str], statement: str) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg import pq
+from psycopg import generators, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from martetl.db.backend import Row
@@ -49,6 +49,7 @@ def translated(error: psycopg.Error, statement: str) -> DatabaseError:
 
 class Link:
     interrupted = False
+    _batch: list[str] | None = None
 
     def __init__(self, settings: Connection, what: str) -> None:
         """Connect. `what` names the config section, for errors."""
@@ -78,33 +79,52 @@ class Link:
                 raise CancelledError from None
             raise translated(error, statement[:20_000]) from error
 
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        self._batch = []
+        try:
+            yield
+            statement, self._batch = ";\n".join(self._batch), None
+            if statement:
+                self.execute(statement)
+        finally:
+            self._batch = None
+
+    def _results(self, statement: str) -> psycopg.Cursor[Any]:
+        """Send any batched statements and this one. The cursor is left on the last result that has rows, if any."""
+        if self._batch:
+            statement, self._batch[:] = ";\n".join([*self._batch, statement]), []
+        with self.errors(statement):
+            cursor = self.connection.execute(statement.encode())
+        places = [at for at, result in enumerate(cursor.results()) if result.rownumber is not None]
+        return cursor.set_result(places[-1]) if places else cursor
+
     def execute(self, statement: str) -> int:
+        if self._batch is not None:
+            self._batch.append(statement)
+            return 0
         with self.errors(statement):
             return max(self.connection.execute(statement.encode()).rowcount, 0)
 
     def rows(self, statement: str) -> list[Any]:
-        """The last result of one or more statements, in psycopg's own types."""
-        with self.errors(statement):
-            cursor = self.connection.execute(statement.encode())
-            while cursor.nextset():
-                pass
-            return cursor.fetchall()
+        """The last rows of one or more statements, in psycopg's own types."""
+        return self._results(statement).fetchall()
 
     def query(self, statement: str) -> list[Row]:
-        with self.errors(statement):
-            cursor = self.connection.execute(statement.encode())
-            result = cursor.pgresult
-            assert result is not None
-            load_exactly(cursor, map(result.ftype, range(result.nfields)))
-            return list(cursor.fetchall())
+        cursor = self._results(statement)
+        assert cursor.pgresult is not None
+        load_exactly(cursor, map(cursor.pgresult.ftype, range(cursor.pgresult.nfields)))
+        return list(cursor.fetchall())
 
     def fields(self, statement: str) -> list[tuple[str, int, int]]:
         """The name, type and modifier of each result column, without running the statement."""
         pgconn = self.connection.pgconn
         with self.errors(statement):
-            result = pgconn.prepare(b"", statement.encode())
+            pgconn.send_prepare(b"", statement.encode())  # `prepare` would block every thread and signal handler
+            result = self.connection.wait(generators.execute(pgconn))[-1]
             if result.status == pq.ExecStatus.COMMAND_OK:
-                result = pgconn.describe_prepared(b"")
+                pgconn.send_describe_prepared(b"")
+                result = self.connection.wait(generators.execute(pgconn))[-1]
             self._raise_for(result)
         return [((result.fname(i) or b"").decode(), result.ftype(i), result.fmod(i)) for i in range(result.nfields)]
 

@@ -11,12 +11,12 @@ import psycopg
 
 from martetl.db.backend import Effects, Routine, Row, Session, Shape, Span
 from martetl.db.postgresql import catalogue, retype, user_code, writes
+from martetl.db.postgresql.describe import Describer
 from martetl.db.postgresql.dialect import DIALECT
 from martetl.db.postgresql.link import Link, settings_sql
 from martetl.db.types import Column, ForeignKey, Relation, TableInfo, fitted
 from martetl.errors import CancelledError, DatabaseError, GuardError, LoadError
 from martetl.project.settings import Connection
-from martetl.project.sqltext import line_of
 
 _SMALL = 512 * 1024  # below this many bytes DELETE is cheaper than TRUNCATE, which makes new files
 _RUN, _WORK = int.from_bytes(b"mart"), int.from_bytes(b"marw")  # classes of advisory locks
@@ -35,6 +35,7 @@ class PostgresSession(Link, Session):
         self._locked = self._guarded = False
         self._lock_number = int.from_bytes(sha256(schema.encode()).digest()[:4]) >> 1
         self._workers = workers
+        self._describer = Describer(self, stage_schema)
 
     def configure(self, settings: Mapping[str, str]) -> None:
         path = _literal(f"{_quote(self.schema)}, {_quote(self.stage_schema)}, ")
@@ -246,22 +247,7 @@ class PostgresSession(Link, Session):
         self.execute(statement.replace("INDEX", "INDEX IF NOT EXISTS", 1))
 
     def describe(self, select: str) -> Shape:
-        view = Relation(self.stage_schema, f"etl_probe_{self.connection.info.backend_pid}")
-        start, undo = ("SAVEPOINT etl_probe", "ROLLBACK TO etl_probe; RELEASE etl_probe")
-        if not self.in_transaction:
-            start, undo = "BEGIN", "ROLLBACK"
-        opening = f"{start}; CREATE VIEW {_table(view)} AS "
-        try:
-            self.execute(opening + select)
-            return catalogue.shape(self, view)
-        except DatabaseError as error:
-            if isinstance(cause := error.__cause__, psycopg.Error) and cause.diag.statement_position:
-                line = line_of(select, max(int(cause.diag.statement_position) - len(opening) - 1, 0))
-                error.message = f"line {line}: {error.message}"
-            raise
-        finally:
-            if not self.interrupted and not self.connection.broken and self.in_transaction:
-                self.execute(undo)
+        return self._describer.shape(select)
 
     def pristine(self, relations: Collection[Relation]) -> set[Relation]:
         return catalogue.pristine(self, relations)
@@ -297,11 +283,12 @@ class PostgresSession(Link, Session):
         return writes.outside(self, self.schema, relations)
 
     @contextmanager
-    def writing(self, relation: Relation) -> Iterator[Span]:
+    def writing(self, relation: Relation, known: str | None = None) -> Iterator[Span]:
         """Takes no table lock, which would wait for autovacuum; another writer shows in the count instead."""
-        span = Span(self.stamps([relation])[relation])
-        yield span
-        span.after = self.stamps([relation])[relation]
+        span = Span(known or self.stamps([relation])[relation])
+        with self.batched():
+            yield span
+            span.after = self.stamps([relation])[relation]
         if not writes.one_writer(span.before, span.after):
             span.before = None
 

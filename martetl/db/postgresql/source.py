@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from martetl.db.backend import Row, Session
@@ -143,11 +144,13 @@ class PostgresSource(SourceDatabase):
         refused = self._lock({name: sql for name, (sql,) in zip(names, resolved, strict=True) if sql})
         statement = _DESCRIBE.replace("@names", DIALECT.array((sql or '"-"' for (sql,) in resolved), "text"))
         rows = {names[row[0] - 1]: row for row in self._holder.rows(statement)}
-        cluster, distributed = self._cluster()
+        cluster, distributed = self._cluster
         found: dict[str, SourceTable | Exception] = {}
         for name in names:
             if name not in rows:
-                nearest = did_you_mean(name, (listed.origin for listed in self.relations()))
+                nearest = did_you_mean(
+                    name, (one.origin if "." in name else one.relation.name for one in self.relations())
+                )
                 found[name] = DatabaseError(f"{self._name} has no table or view {name}.{nearest}", code="42P01")
                 continue
             _, sql, fields, indexes, size, members, stored, inherited = rows[name]
@@ -176,6 +179,7 @@ class PostgresSource(SourceDatabase):
             return {name: error for one in tables.items() for name, error in self._lock(dict([one])).items()}
         return {}
 
+    @cached_property
     def _cluster(self) -> tuple[str, set[str]]:
         """What tells this cluster from a restored copy, if the login may see it, and the tables that Citus spreads."""
         ((allowed, citus),) = self._holder.rows(
@@ -183,7 +187,8 @@ class PostgresSource(SourceDatabase):
             " AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE'),"
             " to_regclass('pg_dist_partition') IS NOT NULL"
         )
-        identity = "SELECT system_identifier || '.' || timeline_id FROM pg_control_system(), pg_control_checkpoint()"
+        identity = "SELECT concat_ws('.', system_identifier, timeline_id, d.oid) FROM pg_control_system(),"
+        identity += " pg_control_checkpoint(), pg_database d WHERE datname = current_database()"
         spread = self._holder.rows("SELECT logicalrelid::oid::text FROM pg_dist_partition") if citus else []
         return self._holder.rows(identity)[0][0] if allowed else "", {oid for (oid,) in spread}
 
@@ -194,7 +199,9 @@ class PostgresSource(SourceDatabase):
         named = [".".join(map(DIALECT.quote, name[-2:])) for name in sqltext.relations(query, DIALECT.name)]
         fields = self._holder.fields(f"SELECT * FROM {sql} t")
         return SourceTable(
-            sql, portable_columns(fields, self._holder.rows), identity=f"{fields} {self._beneath(named)}"
+            sql,
+            portable_columns(fields, self._holder.rows),
+            identity=f"{self._cluster[0]} {fields} {self._beneath(named)}",
         )
 
     def _beneath(self, names: Sequence[str]) -> str:

@@ -15,7 +15,7 @@ from martetl.loads.extract import EVERYTHING, NOTHING, Cover, Extract
 from martetl.loads.mapping import ColumnMap, key_advice
 from martetl.loads.work import check_placement, ready_for_joins
 from martetl.project.sqlfiles import digest
-from martetl.project.sqltext import without_terminator
+from martetl.project.sqltext import identifiers, reads_clock, without_terminator
 from martetl.sources.database.keys import KeyComparison
 from martetl.sources.database.marks import Watermark, one_row
 from martetl.sources.reader import Landing, Request
@@ -98,7 +98,7 @@ class TableRead:
                 return self._read_from_mark(mark, given)
         if self.full:
             return self._read_all(self.full)
-        if parent and (cover := self._follow(parent)):
+        if parent and not self._filter_drifts and (cover := self._follow(parent)):
             return cover
         if not self.is_merged and not mark:
             return self._read_all("it is loaded by your own code and has no watermark")
@@ -112,6 +112,12 @@ class TableRead:
             if open_transactions is None and settings.lookback is None:
                 return self._read_all("the source's open transactions cannot be seen; set `lookback` to read less")
         return self._read_all("it has no trusted mark yet" if mark else "it has no watermark")
+
+    @property
+    def _filter_drifts(self) -> bool:
+        """Whether a row that did not change may yet enter or leave, by the clock or by another table's rows."""
+        where, dialect = self.settings.where or "", self.db.spelling.name
+        return reads_clock(f"{where}\n{self.settings.query or ''}", dialect) or "select" in identifiers(where, dialect)
 
     def _source_columns(self, names: Sequence[str]) -> list[Column] | None:
         """The source columns behind these of the table, if their values are the same in both."""

@@ -1,0 +1,75 @@
+"""How the publishing transaction and the post-ETL one end. Each leaves its own proof in `etl_publication`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
+
+from martetl.errors import TransientError
+from martetl.ledger import log
+from martetl.run.context import Context
+from martetl.run.lock import reconnect
+
+
+class Commits:
+    """`flush` returns once the log is written, which it must be before anything is published."""
+
+    moment: datetime
+    """The publication's stamp."""
+
+    def __init__(self, context: Context, last_published: datetime | None, flush: Callable[[], None]) -> None:
+        self.context, self._last_published, self._flush = context, last_published, flush
+
+    def publishing(self) -> AbstractContextManager[None]:
+        """A rehearsal's is rolled back."""
+        return self.context.transaction(
+            guarded=True, end=self._undo if self.context.options.rehearsal else self._publish
+        )
+
+    def post_etl(self) -> AbstractContextManager[None]:
+        return self.context.transaction(guarded=True, end=self._finish_post_etl)
+
+    def stamp(self) -> datetime:
+        """Strictly increasing, even if the server's clock is set back."""
+        now, last = self.context.session.now(), self._last_published
+        self.moment = max(now, last + timedelta(microseconds=1)) if last else now
+        return self.moment
+
+    def inherit(self, run_id: int) -> bool:
+        """Stand in for a run that published. Returns whether its post-ETL transaction committed too."""
+        context = self.context
+        moment, post_etl_at = log.publication(context.ledger, context.session, run_id)
+        assert moment is not None
+        context.ledger.insert(context.session, "etl_publication", [(context.run_id, moment, post_etl_at)])
+        context.journal.run.published_at = self.moment = moment
+        return post_etl_at is not None
+
+    def _undo(self) -> None:
+        self.context.session.rollback()
+        self.context.journal.rolled_back(self.context.first_step_of_transaction, keep="stage")
+
+    def _publish(self) -> None:
+        context = self.context
+        context.ledger.insert(context.session, "etl_publication", [(context.run_id, self.moment, None)])
+        self._commit(0)
+        context.journal.run.published_at = self.moment
+        context.journal.emit(context.journal.run)
+
+    def _finish_post_etl(self) -> None:
+        context = self.context
+        table, moment = context.ledger.table("etl_publication"), context.backend.dialect.literal(context.journal.now())
+        context.session.execute(f"UPDATE {table} SET post_etl_at = {moment} WHERE run_id = {context.run_id}")
+        self._commit(1)
+
+    def _commit(self, proof: int) -> None:
+        """After a lost reply to COMMIT, connect again and look."""
+        context = self.context
+        self._flush()
+        with context.control.shielded():
+            try:
+                with context.naming_blockers():
+                    context.session.commit()
+            except TransientError:
+                if not reconnect(
+                    context, lambda: log.publication(context.ledger, context.session, context.run_id)[proof]
+                ):
+                    raise

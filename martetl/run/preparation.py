@@ -1,0 +1,93 @@
+"""Steps 0 and 2: from what the mart holds to a plan, and from the plan to filled stage tables."""
+
+import json
+from collections.abc import Collection
+
+from martetl.ledger import state
+from martetl.ledger.records import RunRecord
+from martetl.ledger.state import TableState
+from martetl.project.points import POINTS
+from martetl.run import resume
+from martetl.run.context import Context
+from martetl.run.plan import Plan
+from martetl.run.staging import Staged, Staging, requests_for
+from martetl.run.stock import Stock, expanded
+from martetl.run.user_steps import hook_code, resolve_hooks, user_code
+from martetl.sources.reader import Request
+
+
+class Preparation:
+    """Making one announces the run to its hooks and empties the work tables, but for those that `failed` may lend."""
+
+    def __init__(self, context: Context, failed: RunRecord | None) -> None:
+        self.context, self.failed = context, failed
+        ledger, session, work = context.ledger, context.session, context.work
+        with context.journal.if_failing("stage", "wildcards"):
+            context.project = expanded(context)
+        states = state.load(ledger, session, "etl_table", TableState)
+        self.stock = Stock(context, states)
+        with context.transaction():
+            with session.batched():
+                ledger.delete(session, "etl_current_run")
+                if self.stock.dropped:
+                    ledger.delete(session, "etl_table", session.dialect.among("table_name", self.stock.dropped))
+            ledger.insert(session, "etl_current_run", [(context.run_id, context.journal.run.load_type)])
+        self.definitions = self.stock.definitions()
+        self.requests: dict[str, Request] = {}
+        if not (failed and failed.published_at):
+            lent = {work.of(kind, name) for kind in ("stg", "cover") for name in context.project.transfers if failed}
+            with context.naming_blockers():
+                work.clear(session, {*self.stock.targets, *states}, keep=lent)
+
+    def define(self) -> None:
+        """Run the changed files of sql/schema/ and sql/procedures/ that wait for no table, and find the hooks."""
+        self.definitions.run_ready((), "setup")
+        self.definitions.install_procedures("setup", last_chance=False)
+        self._resolve_hooks(self.definitions.awaited_routines)
+
+    def resolve_awaited_hooks(self) -> None:
+        hooks = (hook for hooks in self.context.project.hooks.values() for hook in hooks if hook.procedure)
+        if any(hook.procedure not in self.context.routines for hook in hooks):
+            self._resolve_hooks(())
+
+    def _resolve_hooks(self, later: Collection[str]) -> None:
+        context, run = self.context, self.context.journal.run
+        resolve_hooks(context, later)
+        run.hook_hashes = json.dumps({point: code for point in POINTS if (code := hook_code(context, point))})
+        context.journal.emit(run)
+
+    def plan(self) -> Plan:
+        return self.stock.plan(hook_code(self.context, "before_reporting"), user_code(self.context))
+
+    def _request(self, plan: Plan) -> None:
+        work = self.context.work
+        targets = {table.target: work.published(table.target) for table in plan.transfers.values()}
+        own = [work.of(kind, name) for kind in ("stg", "cover", "keys", "sums") for name in plan.transfers]
+        found = work.look(self.context.session, [*targets.values(), *own])
+        tables = {target: found[relation] for target, relation in targets.items() if relation in found}
+        self.requests = requests_for(self.context, plan, tables, self.context.rekeyed)
+
+    def stage(self, plan: Plan) -> dict[str, Staged]:
+        self._request(plan)
+        staged = Staging(self.context, plan, self.requests).run()
+        if not self.context.options.rehearsal:
+            resume.keep(self.context, plan, staged)
+        return staged
+
+    def resumed(self, plan: Plan) -> dict[str, Staged] | None:
+        """What the failed run staged, if there is one and it will do."""
+        context, failed = self.context, self.failed
+        if not failed:
+            return None
+        staged = resume.staged_by(context, plan, failed)
+        unused = [name for name in self.stock.targets if isinstance(staged, str) or name not in plan.transfers]
+        context.work.clear(context.session, unused)
+        if isinstance(staged, str):
+            context.journal.record("stage", "resume", "SKIPPED", f"staging again: {staged}")
+            return None
+        context.journal.record("stage", "resume", "SUCCEEDED", f"using what run {failed.run_id} staged")
+        for hook in context.project.hooks["before_stage"]:
+            context.journal.record("stage", hook.name, "SKIPPED", f"run {failed.run_id} called it", "before_stage")
+        self._request(plan)
+        resume.keep(context, plan, staged)
+        return staged

@@ -1,0 +1,55 @@
+"""What the mart holds of a project's tables, and the plan that follows from it."""
+
+from martetl.ledger.state import TableState
+from martetl.project.project import Project
+from martetl.run.context import Context
+from martetl.run.definitions import Definitions
+from martetl.run.plan import Plan, make_plan
+from martetl.run.stamps import lasting
+
+
+def expanded(context: Context) -> Project:
+    """The project with a table for each match of a wildcard."""
+    if not any("*" in name for name in context.project.tables):
+        return context.project
+    from martetl.sources.wildcards import expand
+
+    return expand(context.project, context.mart, context.backend)
+
+
+class Stock:
+    """Expands the context's wildcards, and changes nothing in the database."""
+
+    def __init__(self, context: Context, states: dict[str, TableState]) -> None:
+        self.context = context
+        context.project = project = expanded(context)
+        self.targets = {name: project.table(name).into or name for name in (*project.transfers, *project.selects)}
+        relations = {target: context.work.published(target) for target in self.targets.values()}
+        found = context.session.tables(relations.values())
+        self.tables = {target: found[relation] for target, relation in relations.items() if relation in found}
+        self.published = {target for name, target in self.targets.items() if project.table(name).publish}
+        missing = self.published - self.tables.keys()
+        self.dropped = {name for name, target in self.targets.items() if target in missing and name in states}
+        """Tables that were loaded once and are gone, so that their records are void."""
+        self.states = {name: one for name, one in states.items() if name in self.targets and name not in self.dropped}
+
+    def definitions(self) -> Definitions:
+        """Needs the ledger."""
+        names = self.targets.keys()
+        return Definitions(self.context, names | self.published, self.tables.keys() | (names - self.published))
+
+    def plan(self, hook_code: str = "", user_code: str | None = None) -> Plan:
+        """The two hashes bear only on the reasons for reading in full."""
+        context, session = self.context, self.context.session
+        relations = {name: context.work.published(self.targets[name]) for name in self.states}
+        stamps = session.stamps(set(relations.values()))
+        writes = session.outside_writes(set(relations.values())) if relations else {}
+        return make_plan(
+            context.project,
+            context.options,
+            self.states,
+            hook_code=hook_code,
+            stamps={name: lasting(stamps[relation]) for name, relation in relations.items()},
+            outside_writes={name: writes[relation] for name, relation in relations.items() if relation in writes},
+            user_code=user_code,
+        )
