@@ -3,6 +3,7 @@
 A command's module imports the library inside the command, so that `--help` and completion need only click.
 """
 
+import errno
 import io
 import sys
 from importlib import import_module
@@ -49,6 +50,13 @@ class _Martetl(click.Group):
         except click.UsageError as error:
             error.message = hide(error.message)  # type: ignore[misc]
             raise
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            with unbreakable():
+                say(f"error: cannot write the output: {error.strerror}", err=True, colour="red")
+                sys.stdout.flush()
+            ctx.exit(1)
         except KeyboardInterrupt:
             ctx.exit(130)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from martetl.db.types import Column
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # a query may start with a comment
 @click.argument("query")
 @click.option("--csv", "as_csv", is_flag=True, help="Write CSV, as an export does.")
 @options.as_json

@@ -5,16 +5,17 @@ from pathlib import Path
 
 from martetl.db.advice import advisor_for
 from martetl.db.connect import open_mart
-from martetl.errors import AlreadyRunningError, ConfigError
+from martetl.errors import AlreadyRunningError, ConfigError, DatabaseError
 from martetl.loads.work import WorkTables
 from martetl.project.project import load_project
 from martetl.run import check_code, check_sources
 from martetl.run.check_findings import Findings
-from martetl.run.mock_up import PATIENCE
+from martetl.run.mock_up import OUT_OF_LOCKS, PATIENCE
 from martetl.run.options import Options
 from martetl.run.python import classes
 from martetl.run.reading import OpenProject
-from martetl.run.sandbox import Stock, context_for, sandbox
+from martetl.run.sandbox import context_for, sandbox
+from martetl.run.stock import Stock
 
 _OPTIONS = Options(mode="dry-run")
 
@@ -70,4 +71,8 @@ def _check_code(opened: OpenProject, stock: Stock, unreadable: set[str], finding
                 return check_code.in_sandbox(Stock(context, opened.tables()), unreadable, findings)
         except AlreadyRunningError:
             findings.add("unchecked", "sql", "changes to tables and procedures, while a run holds the lock")
+        except DatabaseError as error:
+            if error.code != OUT_OF_LOCKS:
+                raise
+            findings.add("unchecked", "sql", f"changes to tables and procedures, which are too many: {error}")
     return check_code.as_it_stands(stock, findings)

@@ -15,7 +15,7 @@ from martetl.run.check_findings import Findings
 from martetl.run.context import Context
 from martetl.run.mock_up import MockUp
 from martetl.run.plan import all_steps, mentions
-from martetl.run.sandbox import Stock
+from martetl.run.stock import Stock
 from martetl.run.user_steps import locate, missing_hook
 
 _BEFORE_STATEMENT = {";", "/", "begin", "then", "else", "loop", ">"}

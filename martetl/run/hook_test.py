@@ -11,7 +11,8 @@ from martetl.project.points import hook_point
 from martetl.run.context import Context
 from martetl.run.mock_up import of_new_tables
 from martetl.run.options import Options
-from martetl.run.sandbox import Stock, sandbox
+from martetl.run.sandbox import sandbox
+from martetl.run.stock import Stock
 from martetl.run.user_steps import UserSteps, missing_hook
 
 if TYPE_CHECKING:

@@ -18,7 +18,8 @@ from martetl.run.layout import tracked_columns
 from martetl.run.mock_up import of_new_tables
 from martetl.run.options import Options
 from martetl.run.plan import TablePlan
-from martetl.run.sandbox import Stock, context_for, sandbox
+from martetl.run.sandbox import context_for, sandbox
+from martetl.run.stock import Stock
 from martetl.run.user_steps import PHASE_OF, hook_code, user_code
 
 if TYPE_CHECKING:

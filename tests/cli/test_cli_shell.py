@@ -34,6 +34,7 @@ def test_sql_writes_exact_values_in_each_format(project):
     assert json.loads(project.cli("sql", "--json", "SELECT 1 WHERE false").stdout) == []
     assert "two columns are named a" in project.cli("sql", "--json", "SELECT 1 a, 2 a", expect=2).stderr
     assert "division by zero" in project.cli("sql", "SELECT 1 / 0", expect=1).stderr
+    assert project.cli("sql", "-- a = 1\nSELECT 1 AS a;", "--csv").stdout == "a\n1\n"
     project.cli("sql", " ", expect=2)
 
 
