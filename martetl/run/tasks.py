@@ -2,8 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 
 from martetl.db.python_guard import Loan
 from martetl.errors import CancelledError, DatabaseError
@@ -71,11 +72,22 @@ def _alarm(limit: Duration | None) -> Iterator[None]:
         signal.signal(signal.SIGALRM, handler)
 
 
+def _waker() -> Callable[[], None]:
+    """For `martetl stop`, which sends no signal. A task that still runs after a second gets one, to raise in it."""
+    main, calls = threading.current_thread() is threading.main_thread(), count()
+
+    def wake() -> None:
+        if next(calls) == 2 and main and hasattr(signal, "pthread_kill") and callable(signal.getsignal(signal.SIGTERM)):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    return wake
+
+
 def _run(context: Context, kind: type[Task], name: str, figures: Figures, limit: Duration | None) -> None:
     loan, control = Loan.of(context.session), context.control
     with loan.connection() as connection:
         try:
-            with control.interruptible(), _alarm(limit):
+            with control.interruptible(), control.cancelling(_waker()), _alarm(limit):
                 task = instance(kind, context, name, context.project.tasks[name].params, figures)
                 task.connection = connection
                 for method in ("init", "load", "finish"):

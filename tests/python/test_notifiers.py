@@ -4,12 +4,15 @@ import base64
 import email
 import email.policy
 import json
+import shutil
 import socketserver
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
 
 import pytest
-from harness import free_port
+from harness import free_port, require
 
 import martetl
 from python.conftest import KILL_ONCE
@@ -18,15 +21,22 @@ from python.conftest import KILL_ONCE
 class Mail(socketserver.StreamRequestHandler):
     def handle(self):
         self.wfile.write(b"220 ready\r\n")
-        for line in self.rfile:
+        while line := self.rfile.readline():
             verb = line[:4].upper()
+            if verb == b"STAR":
+                self.wfile.write(b"220 go on\r\n")
+                self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+                self.server.got.append("encrypted")
+                self.setup()
+                continue
             if verb == b"AUTH":
                 self.server.got.append(base64.b64decode(line.split()[2]))
             if verb == b"DATA":
                 self.wfile.write(b"354 go on\r\n")
                 text = b"".join(iter(self.rfile.readline, b".\r\n"))
                 self.server.got.append(email.message_from_bytes(text, policy=email.policy.default))
-            replies = {b"EHLO": b"250-hello\r\n250 AUTH PLAIN", b"AUTH": b"235 ok", b"QUIT": b"221 bye"}
+            offer = b"250-STARTTLS\r\n" if hasattr(self.server, "tls") else b""
+            replies = {b"EHLO": b"250-hello\r\n" + offer + b"250 AUTH PLAIN", b"AUTH": b"235 ok", b"QUIT": b"221 bye"}
             self.wfile.write(replies.get(verb, b"250 ok") + b"\r\n")
 
 
@@ -145,3 +155,24 @@ def test_a_retry_that_fails_after_a_publication_still_says_published(project, ho
     with pytest.raises(martetl.PostEtlError, match="cannot connect"):
         project.run()
     assert [(notice.status, notice.published) for notice in calls[1:]] == [("POST_ETL_FAILED", True)]
+
+
+def test_mail_is_encrypted_only_to_a_certificate_that_is_trusted(project, mail, monkeypatch, caplog):
+    pem = project.dir / "server.pem"
+    options = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x -addext subjectAltName=IP:127.0.0.1"
+    )
+    openssl = require(shutil.which("openssl"), "openssl")
+    subprocess.run([openssl, *options.split(), "-keyout", f"{pem}.key", "-out", pem], check=True, capture_output=True)
+    mail.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    mail.tls.load_cert_chain(pem, f"{pem}.key")
+    project.config(
+        f'[notifiers.m]\nurl = "smtp://etl@{mail.address}"\npassword = "Zq7pw"\nto = "a@example.org"\non = "both"'
+    )
+    project.run()
+    assert not mail.got
+    assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    project.run()
+    assert mail.got[:2] == ["encrypted", b"\0etl\0Zq7pw"]
+    assert mail.got[2]["Subject"].endswith("run 2 SUCCEEDED")

@@ -252,3 +252,31 @@ def test_supplied_records_mirror_their_source_in_flat_memory(project, hooks, cal
         assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_later_round_may_not_change_a_columns_values(cases, hooks):
+    hooks("""
+        class Hooks(martetl.Transfer):
+            def on_starting(self):
+                self.source.query = ["SELECT now()::timestamp AS at", "SELECT now() AS at"][self.round - 1]
+                if self.round == 1:
+                    self.repeat()
+    """)
+    with pytest.raises(martetl.LoadError, match=r"column at: .* it has a time zone"):
+        cases.run()
+
+
+def test_a_class_names_the_tables_of_a_wildcard(cases, hooks):
+    cases.source.sql("CREATE TABLE notes (id int)")
+    cases.config('[tables."rm_*"]\nsource = "src"\nfrom = "public.*"\npython = "hooks:Hooks"')
+    hooks("""
+        class Hooks(martetl.Transfer):
+            @classmethod
+            def table_name(cls, source_name, default):
+                return default + "_in" if source_name == "public.cases" else None
+            def on_writing_record(self, record):
+                record["name"] = record.table
+    """)
+    cases.run()
+    assert rows(cases, "rm_cases_in") == [(1, "rm_cases_in"), (2, "rm_cases_in")]
+    assert rows(cases, "etl_table", "table_name") == [("rm_cases_in",)]

@@ -12,6 +12,7 @@ from python.conftest import rows
 
 TABLE = '[tables.cases]\nsource = "src"\nfrom = "cases"\n'
 TASK = '[tasks.work]\npython = "hooks:Work"\nphase = "reporting"\n'
+WAITING = "import martetl, time\nclass Work(martetl.Task):\n  def load(self): (self.root / 'began').touch(); "
 
 
 def test_order_and_transaction(cases, hooks, calls):
@@ -126,8 +127,7 @@ def test_an_error_skips_finish_and_may_be_ignored(cases, hooks, calls):
 
 @pytest.mark.parametrize("wait", ["time.sleep(600)", "self.connection.exec_driver_sql('SELECT pg_sleep(600)')"])
 def test_a_signal_or_a_timeout_ends_a_task(project, wait):
-    code = f"import martetl, time\nclass Work(martetl.Task):\n  def load(self): (self.root / 'began').touch(); {wait}"
-    project.file("hooks.py", code)
+    project.file("hooks.py", WAITING + wait)
     project.config(TASK + 'timeout = "300ms"')
     with pytest.raises(martetl.DatabaseError, match="timeout"):
         project.run()
@@ -157,3 +157,12 @@ def test_on_oracle(project, hooks, new_schema):  # noqa: F811
                 project.run()
     project.run()
     assert project.mart.sql("SELECT n FROM kept") == [(1,)]
+
+
+def test_martetl_stop_ends_a_task_that_sleeps(project):
+    project.file("hooks.py", WAITING + "time.sleep(600)")
+    project.config(TASK)
+    process = project.spawn("run")
+    wait_until((project.dir / "began").exists)
+    project.cli("stop")
+    assert process.wait(15) == 143

@@ -228,6 +228,9 @@ def user_class(project: Project, spec: str, place: str, base: type[U]) -> type[U
         raise ConfigError(f"{place}: {spec} must be a subclass of martetl.{base.__name__}")
     if issubclass(kind, Task) and not overrides(kind, "load"):
         raise ConfigError(f"{place}: {spec} needs a method `load`")
+    types = kind.columns if issubclass(kind, Transfer) else {}
+    if not (isinstance(types, Mapping) and all(isinstance(text, str) for pair in types.items() for text in pair)):
+        raise ConfigError(f'{place}: {spec}.columns must give types by name, such as {{"score": "numeric"}}')
     methods = [name for name, value in vars(base).items() if callable(value)]
     for name in dir(kind):
         method = getattr(kind, name, None)

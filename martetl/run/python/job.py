@@ -75,12 +75,13 @@ class Job:
 
     def _copied(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Data is copied. Connections, files and other libraries' objects stay the same objects."""
-        copies = dict(attributes)
+        copies, memo = dict(attributes), {id(self.transfer): self.transfer}
         for name, value in attributes.items():
             is_data = isinstance(value, _CONTAINERS) or is_dataclass(value)
             if not name.startswith("_martetl") and (is_data or type(value).__module__ == self.kind.__module__):
                 try:
-                    copies[name] = deepcopy(value)
+                    copies[name] = deepcopy(value, trial := dict(memo))
+                    memo = trial
                 except Exception:
                     with suppress(Exception):
                         copies[name] = copy(value)

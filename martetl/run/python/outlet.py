@@ -55,6 +55,7 @@ class Outlet:
         self._values: Callable[[Mapping[str, Any]], tuple[Any, ...]] = lambda record: ()
         self._key: Collection[str] = ()
         self._read: dict[str, Callable[[Row], Any]] = {}
+        self._trusted: set[str] = set()
         self._rows: list[tuple[Any, ...]] = []
         self._origins: list[Row] = []
         self._countdown, self._bytes = 1, 0
@@ -151,10 +152,11 @@ class Outlet:
         """What may be logged of a record in reading: a column that the config drops stays out of the mart."""
         return {name: record[name] for name in self.mapping.kept(record)}
 
-    def reading(self, names: Sequence[str]) -> None:
+    def reading(self, columns: Sequence[Column]) -> None:
         """The columns of the source rows that come next."""
         self.flush()
-        self._read = {name: itemgetter(at) for at, name in enumerate(names)}
+        self._read = {column.name: itemgetter(at) for at, column in enumerate(columns)}
+        self._trusted = {c.name for c in columns if c.name in self._fitters and self._fitters[c.name].column == c}
 
     def take(self, record: Mapping[str, Any], origin: Row) -> None:
         try:
@@ -227,7 +229,7 @@ class Outlet:
         What the source gave needs no look: it may be a value that Python has only as text, such as infinity.
         """
         fitter, read = self._fitters[name], self._read.get(name)
-        trusted = None if name in self.retyped else read
+        trusted = read if name in self._trusted else None
         if trusted and all(map(is_, map(cell, rows), map(trusted, origins))):
             return None
         values = list(map(cell, rows))

@@ -16,7 +16,7 @@ from martetl.db.connect import open_source
 from martetl.db.source import SourceDatabase
 from martetl.db.types import typed_column
 from martetl.errors import CancelledError, ConfigError, LoadError
-from martetl.loads.extract import EVERYTHING, NOTHING, Cover, Extract
+from martetl.loads.extract import EVERYTHING, NOTHING, Extract
 from martetl.project.model import Source
 from martetl.project.sqlfiles import digest
 from martetl.project.variables import safe_url
@@ -26,6 +26,7 @@ from martetl.run.python.classes import SourceSettings, Stop, Transfer, overrides
 from martetl.run.python.job import Jobs
 from martetl.run.python.outlet import Outlet
 from martetl.run.python.records import HookedLanding
+from martetl.run.python.rounds import Rounds
 from martetl.sources.landing import StageLanding
 from martetl.sources.reader import Reader, Request
 from martetl.sources.readers import is_database, reader_for
@@ -34,26 +35,14 @@ T = TypeVar("T")
 _PATIENCE = 2.0  # seconds for which a cancelled run waits for a hook to return
 
 
-class Memory(msgspec.Struct, omit_defaults=True):
-    """Kept in the position, beside the reader's own entries."""
-
-    origin: str = ""
-    """A hash of the connection and the query as the hooks left them."""
-    full: str = ""
-    """Why the next read must be a full one."""
-    provisional: bool = False
-    """All the table's rows come from a read that was stopped."""
-    added: dict[str, dict[str, str | None]] = {}
-    """By destination, the columns that hooks added."""
-
-
 class PythonRead:
     """`prepare` runs before the source's snapshot is taken, and `extract` after."""
 
     def __init__(self, context: Context, request: Request) -> None:
         self.context, self.request, self.job = context, request, Jobs.of(context, request.name)
         self.configured = self.source = context.project.sources[request.table.source or ""]
-        self.memory = msgspec.convert((request.position or {}).get("python", {}), Memory)
+        self.rounds = Rounds(request)
+        self.memory = self.rounds.memory
         self.supplies = overrides(self.job.kind, "read")
         self.repeating = self.stopped = False
         self.landing: HookedLanding | None = None
@@ -157,7 +146,7 @@ class PythonRead:
         }
         full = next((reason for reason, holds in reasons.items() if holds), None)
         if not self._origins:
-            self.complete, self._origin = bool(full), origin if rewritten else ""
+            self.complete, self.rounds.origin = bool(full), origin if rewritten else ""
         elif self.source.path:  # files that an earlier round read are not read again
             request, full = replace(request, initial=False), None if origin in self._origins else full
         self._origins.append(origin)
@@ -184,13 +173,13 @@ class PythonRead:
         if isinstance(self._first, BaseException):
             raise self._first
         outlets = [self._outlet(table, landing) for table, landing in zip(tables, landings, strict=True)]
-        self.started_at, request, rounds = perf_counter(), self._first, list[Extract]()
+        self.started_at, request, rounds = perf_counter(), self._first, self.rounds.extracts
         self.landing = landing = HookedLanding(self.job, outlets)
         landing.cancelled = self._cancelled.done()
         try:
             while True:
                 landing.writer_is_ready = False
-                self._read_round(request, landing, shared, rounds)
+                self._read_round(request, landing, shared)
                 if not self.repeating:
                     break
                 self._check_cancelled()
@@ -203,7 +192,10 @@ class PythonRead:
         if not landing.own.columns and (self.stopped or self.supplies):
             self.job.destinations = [] if self.stopped else [table.name for table in tables]
             return f"{'stopped before' if self.stopped else 'there is not yet'} any record to tell the columns"
-        return self._after_stop(tables, outlets, rounds) if self.stopped else self._together(outlets, rounds)
+        if self.stopped:
+            return self.rounds.stopped(tables, outlets)
+        self.job.destinations = [table.name for table in tables]
+        return self.rounds.complete(outlets, from_files=bool(self.source.path) and not self.supplies)
 
     def _outlet(self, table: TablePlan, landing: StageLanding) -> Outlet:
         if self.supplies and table.mapping.where != table.settings.where:  # no source applies it
@@ -216,10 +208,8 @@ class PythonRead:
         same_code = table.state.signature == table.signature and not self.request.initial
         return Outlet(landing, retyped, hints, remembered if same_code else dict.fromkeys(remembered))
 
-    def _read_round(
-        self, request: Request, landing: HookedLanding, shared: Callable[[], Reader], rounds: list[Extract]
-    ) -> None:
-        context = self.context
+    def _read_round(self, request: Request, landing: HookedLanding, shared: Callable[[], Reader]) -> None:
+        context, rounds = self.context, self.rounds.extracts
         try:
             if self.supplies:
                 rounds.append(self._supply(landing, request.table.max_rows))
@@ -239,6 +229,7 @@ class PythonRead:
         finally:
             if self._reader:
                 self._reader.close()
+            self._disconnect()
 
     def _supply(self, landing: HookedLanding, most: int | None) -> Extract:
         def records() -> Iterator[Mapping[str, Any]]:
@@ -251,51 +242,6 @@ class PythonRead:
         with closing(records()) as supplied:  # type: ignore[type-var]
             landing.supply(islice(supplied, most))
         return Extract(EVERYTHING if most is None else NOTHING, detail="read in full: its class supplies the records")
-
-    # What the rounds come to
-
-    def _position(self, position: Mapping[str, Any], outlets: Sequence[Outlet], memory: Memory) -> dict[str, Any]:
-        memory.added = {outlet.name: outlet.added for outlet in outlets if outlet.added}
-        return {**position, "python": msgspec.to_builtins(memory)}
-
-    def _together(self, outlets: Sequence[Outlet], rounds: Sequence[Extract]) -> Extract:
-        first, covers, full = rounds[0], [one.cover for one in rounds], ""
-        if self.source.path and not self.supplies:
-            files = tuple(dict.fromkeys(label for one in covers for label in one.files))
-            cover = Cover("files", files=files) if files else NOTHING
-            cover = EVERYTHING if first.cover == EVERYTHING or self.memory.provisional else cover
-        else:
-            cover = first.cover if all(one == EVERYTHING for one in covers[1:]) else NOTHING
-            full = "the last read went round more than once" if covers[1:] else ""
-            full = "a hook changes its keys" if any(outlet.rekeyed for outlet in outlets) else full
-        self.job.destinations = [outlet.name for outlet in outlets]
-        details = list(dict.fromkeys(one.detail for one in rounds))[:100] + [f"{len(rounds):,} rounds"] * bool(
-            covers[1:]
-        )
-        position = self._position(rounds[-1].position, outlets, Memory(self._origin, full))
-        return Extract(cover, position, "\n".join(details), first.key, first.indexes)
-
-    def _after_stop(
-        self, tables: Sequence[TablePlan], outlets: Sequence[Outlet], rounds: list[Extract]
-    ) -> Extract | str:
-        """The rows that were written are loaded, unless nothing could tell them from those that the table has."""
-        first, loaded = rounds[0] if rounds else Extract(NOTHING), self.request.loaded
-        keys = [
-            table.mapping.key(list(outlet.landing.columns), loaded.keys if loaded and not at else (), first.key)
-            for at, (table, outlet) in enumerate(zip(tables, outlets, strict=True))
-        ]
-        keyless = any(not key and table.settings.publish for key, table in zip(keys, tables, strict=True))
-        if keyless and (any(table.state.rows for table in tables) or self._has_rows(outlets[0].landing)):
-            return "stopped; nothing is loaded, since without a key the rows read so far could be there twice"
-        memory = Memory(self._origin, "the last read was stopped", keyless or self.memory.provisional)
-        position = self._position(self.request.position or {}, outlets, memory)
-        return Extract(NOTHING, position, "stopped by its class", first.key, first.indexes)
-
-    def _has_rows(self, landing: StageLanding) -> bool:
-        if not (loaded := self.request.loaded):
-            return False
-        with landing.session() as session:
-            return session.exists(f"SELECT 1 FROM {session.dialect.table(loaded.relation)} t WHERE {loaded.live}")
 
     def statistics(self) -> dict[str, Any]:
         first = self.landing and self.landing.first_row_at
@@ -335,6 +281,9 @@ class PythonRead:
 
     def close(self) -> None:
         self._closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         while self._databases:
             self._databases.popitem()[1].close()
 

@@ -82,7 +82,7 @@ class HookedLanding(Landing):
     def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:
         try:
             if not self.stopped:
-                self._pass([column.name for column in columns], iter(rows))
+                self._pass(columns, iter(rows))
         except Stop:
             self.stopped = True
             if not self.lets_reader_finish:
@@ -109,22 +109,22 @@ class HookedLanding(Landing):
 
     def supply(self, records: Iterator[Mapping[str, Any]]) -> None:
         """Pass the records of a class's own `read`."""
-        self._pass(None, records)
+        self._pass((), records)
 
     def ready_writer(self) -> None:
         if not self.writer_is_ready:
             self.writer_is_ready = True
             self.job.call("on_writer_initializing")
 
-    def _pass(self, names: Sequence[str] | None, rows: Iterator[Any]) -> None:
-        """Without `names`, the rows are mappings."""
+    def _pass(self, columns: Sequence[Column], rows: Iterator[Any]) -> None:
+        """Without `columns`, the rows are mappings."""
         first = list(islice(rows, 1))
         if first and self.first_row_at is None:
             self.first_row_at = perf_counter()
         self.ready_writer()
         for outlet in self.outlets:
-            outlet.reading(names or ())
-        own, rows = self.outlets[0], chain(first, rows)
+            outlet.reading(columns)
+        own, names, rows = self.outlets[0], [column.name for column in columns], chain(first, rows)
         if names and len(self.outlets) == 1 and own.keeps_names and not (self._done or self._written):
             self._pass_directly(names, rows)
             return
