@@ -1,0 +1,155 @@
+"""Lost connections, killed clients and crashed servers leave the old mart or the new one, and a log that says which.
+
+By default a few moments are tried. With MARTETL_TEST_ALL_FAULTS set, it is every statement and 200 kills.
+"""
+
+import os
+import random
+import threading
+import time
+from collections import Counter
+
+import pytest
+from thresholds import lower_thresholds
+from trial import Trials
+from wire import Proxy
+
+from martetl.run import lock
+
+ALL = bool(os.environ.get("MARTETL_TEST_ALL_FAULTS"))
+KILLS = 100 if ALL else 3
+
+pytestmark = pytest.mark.timeout(7200 if ALL else 180)
+
+
+@pytest.fixture
+def proxy(cluster):
+    proxy = Proxy(cluster.url)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def crashing(project, private_server, monkeypatch):
+    """Trials on a server of their own."""
+    monkeypatch.setattr(lock, "_RECONNECT", 1)
+    project.mart, project.source = private_server.new_database(), private_server.new_database()
+    proxy = Proxy(private_server.url)
+    yield Trials(project, proxy, retries=1)
+    proxy.close()
+
+
+class Tally:
+    def __init__(self, trials):
+        self.trials, self.codes, self.faults = trials, Counter(), []
+
+    def add(self, moment, code, *, resume):
+        self.codes[code] += 1
+        for fault in self.trials.faults(code, resume=resume):
+            self.faults.append(f"{moment}: {fault}")
+            print(self.faults[-1], flush=True)
+
+    def conclude(self):
+        print(f"{self.codes.total()} trials, by exit code: {dict(self.codes)}")
+        assert self.codes
+        assert not self.faults, "\n".join(self.faults)
+
+
+def commits(statements):
+    return [one for one in statements if one.role == "publishing" and one.text.endswith("COMMIT")]
+
+
+def cut_each(trials, statements, when, *, for_good=False, offset=0):
+    tally = Tally(trials)
+    for number, statement in enumerate(statements, offset):
+
+        def at(now, statement=statement):
+            trials.proxy.refusing |= for_good and now == statement
+            return when if now == statement else None
+
+        trials.begin(at)
+        code = trials.project.cli("run", expect=None).code
+        if statement in trials.proxy.seen:
+            tally.add(f"{when} {statement}", code, resume=bool(number % 2))
+        else:  # how many writes the log takes, and how many connections staging opens, depends on timing
+            assert code == 0
+    tally.conclude()
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_lost_connection(project, proxy, when, retries):
+    trials = Trials(project, proxy, retries=retries)
+    statements = trials.statements()
+    assert {one.role for one in statements} == {"publishing", "work", "log", "source"}
+    role = {("before", 0): "source", ("after", 0): "work", ("before", 2): "publishing", ("after", 2): "log"}
+    few = [random.Random(1).choice([one for one in statements if one.role == role[when, retries]])]
+    few += commits(statements)[-2:] if when == "after" else commits(statements)[-2:-1]
+    cut_each(trials, statements if ALL else few, when, offset=retries // 2 + (when == "after"))
+
+
+def test_a_lost_connection_in_a_large_first_load(project, proxy, monkeypatch):
+    lower_thresholds(monkeypatch)
+    trials = Trials(project, proxy, retries=0, first=True)
+    statements = [one for one in trials.statements() if one.role == "publishing"]
+    cut_each(trials, statements if ALL else random.Random(1).sample(statements, 2), "after")
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_server_that_stays_out_of_reach(project, proxy, monkeypatch, when):
+    monkeypatch.setattr(lock, "_RECONNECT", 0.1)
+    trials = Trials(project, proxy, retries=1)
+    statements = trials.statements()
+    post_etl = [one for one in statements if one.text.startswith("CALL") and "note_after_etl" in one.text]
+    few = post_etl if when == "before" else commits(statements)[-2:-1]
+    cut_each(trials, [*commits(statements), *post_etl] if ALL else few, when, for_good=True)
+
+
+def at_random(trials, statements, chance, act):
+    """Begin a trial in which `act` is called a moment after some statement, and return the thread that calls it."""
+    chosen = chance.choice([one for one in statements if one.role == "publishing"])
+    chosen = chance.choice(commits(statements)) if chance.random() < 0.25 else chosen
+    timer = threading.Timer(chance.expovariate(500), act)
+    trials.begin(lambda now: timer.start() if now == chosen else None)
+    return chosen, timer
+
+
+def test_a_killed_client(project, proxy):
+    trials, chance, processes = Trials(project, proxy, retries=2), random.Random(1), []
+    statements, tally = trials.statements(), Tally(trials)
+    while tally.codes[-9] < KILLS:
+        chosen, timer = at_random(trials, statements, chance, lambda: processes[-1].kill())
+        processes.append(project.spawn("run"))
+        processes[-1].communicate()
+        timer.cancel()
+        tally.add(f"killed near {chosen}", processes[-1].returncode, resume=chance.random() < 0.5)
+    tally.conclude()
+
+
+def test_a_crashed_server(crashing, private_server):
+    chance, statements, tally = random.Random(1), crashing.statements(), Tally(crashing)
+
+    def crash():
+        private_server.kill()
+        if comes_back:
+            private_server.start()
+
+    while tally.codes.total() < KILLS:
+        comes_back = chance.random() < 0.5
+        chosen, timer = at_random(crashing, statements, chance, crash)
+        code = crashing.project.cli("run", expect=None).code
+        if timer.ident:
+            timer.join()
+            private_server.start()
+            tally.add(f"crashed near {chosen}", code, resume=chance.random() < 0.5)
+    tally.conclude()
+
+
+def test_the_log_survives_a_crash_just_after_the_run(crashing, private_server):
+    private_server.restart(wal_writer_delay="10s")
+    time.sleep(0.1)
+    crashing.begin()
+    code = crashing.project.cli("run").code
+    private_server.kill()
+    private_server.start()
+    assert not crashing.faults(code, resume=False)

@@ -1,0 +1,58 @@
+"""Whatever happens, a successful run leaves what a first load would.
+
+MARTETL_TEST_MODEL_SECONDS makes it a long run, over one seed after another from MARTETL_TEST_MODEL_SEED.
+"""
+
+import itertools
+import os
+import time
+
+import pytest
+from harness import Db
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+from machine import machine
+from world import KEYS
+
+SECONDS = float(os.environ.get("MARTETL_TEST_MODEL_SECONDS", 0))
+SEED = int(os.environ.get("MARTETL_TEST_MODEL_SEED", 1))
+CITUS = os.environ.get("MARTETL_TEST_CITUS_URL")
+
+pytestmark = pytest.mark.timeout(SECONDS + 600)
+
+
+def explore(mart_machine):
+    examples, steps = (10, 15) if SECONDS else (3, 6)
+    limits = settings(
+        max_examples=examples,
+        stateful_step_count=steps,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    deadline = time.monotonic() + SECONDS
+    for number in itertools.count(SEED):
+        try:
+            run_state_machine_as_test(seed(number)(lambda: mart_machine()), settings=limits)
+        finally:
+            print(f"up to seed {number}: {dict(mart_machine.totals)}", flush=True)
+        if time.monotonic() > deadline:
+            break
+    assert mart_machine.totals["tables by changes"]
+
+
+def test_incremental_equals_initial(new_database, tmp_path):
+    explore(machine(new_database(), new_database(), tmp_path / "projects"))
+
+
+@pytest.mark.skipif(not CITUS, reason="MARTETL_TEST_CITUS_URL is not set")
+def test_incremental_equals_initial_on_citus(new_database, tmp_path):
+    def placement(name):
+        return 'distribute_by = "id"' if KEYS[name] == "id" else "reference = true" if KEYS[name] else ""
+
+    mart = Db(CITUS)
+    try:
+        explore(machine(new_database(), mart, tmp_path / "projects", placement))
+    finally:
+        mart.close()
