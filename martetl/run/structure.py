@@ -187,7 +187,8 @@ class Structure:
                 raise ConfigError(f"{layout.plan.file.path}: {stage_read(relation.name)}")
             for relation in layout.shape.reads & (later if layout.plan.phase != "post_etl" else set()):
                 raise ConfigError(
-                    f"{layout.plan.file.path}: reads {relation.name}, which is written too late for it. Move it to sql/post_etl/."
+                    f"{layout.plan.file.path}: reads {relation.name}, which is written too late for it."
+                    f" Move it to sql/post_etl/."
                 )
             self._check_refresh_by(layout, layout.shape)
         self.foreign_keys = session.foreign_keys()
