@@ -4,6 +4,7 @@ import random
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -70,6 +71,7 @@ def test_spelled_rows_arrive_as_the_drivers_do(session, types):
     [
         ("double precision", float("nan")),
         ("timestamptz", datetime(1900, 1, 1, tzinfo=timezone(timedelta(seconds=1172)))),
+        ("timestamptz", datetime(1800, 1, 1, tzinfo=ZoneInfo("America/New_York"))),
         ("text", "a\0"),
         ("text", "\ud800"),
         ("text", True),

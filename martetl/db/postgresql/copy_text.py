@@ -1,11 +1,13 @@
 """Spells many rows for COPY at once. A JSON array of plain values, less its brackets, is a line of CSV."""
 
-import math
 import re
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import chain, repeat
+from math import isfinite
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -21,30 +23,36 @@ _ESCAPE = re.compile(rb"\\(?:u00..|.)")
 _UNESCAPED = {msgspec.json.encode(chr(code))[1:-1]: bytes([code]) for code in range(32)}
 
 
-def _survives_json(column: Column, rows: Sequence[Row], at: int) -> bool:
-    """JSON would turn NaN into null, and drop the seconds of a zone's offset."""
-    cell = itemgetter(at)
-    types = set(map(type, map(cell, rows)))
-    if types <= _ANYWHERE:
-        return True
-    own = _OWN_TYPES.get(column.kind)
-    if types - {type(None)} != {own} and (own is not Decimal or types - _ANYWHERE != {own}):
+def _whole_minutes(values: Sequence[Any]) -> bool:
+    """JSON would drop the seconds of a zone's offset. A zone that never changes tells its offset without a time."""
+    zones = set(map(getattr, values, repeat("tzinfo"), repeat(None)))
+    offsets = {zone.utcoffset(None) for zone in zones if zone}
+    if None in offsets:
+        offsets = {value.utcoffset() for value in values if isinstance(value, datetime | time)}
+    return not any(offset.seconds % 60 or offset.microseconds for offset in offsets if offset)
+
+
+def _survives_json(columns: Sequence[Column], rows: Sequence[Row]) -> bool:
+    types = set(map(type, chain.from_iterable(rows))) - _ANYWHERE
+    if not types <= {_OWN_TYPES.get(column.kind) for column in columns}:
         return False
-    values = filter(None, map(cell, rows))
-    if own is float:
-        return all(map(math.isfinite, values))
-    if own is datetime or own is time:
-        return not any(
-            offset.seconds % 60 or offset.microseconds for offset in set(map(own.utcoffset, values)) if offset
-        )
+    for at, column in enumerate(columns):
+        own, cells = _OWN_TYPES.get(column.kind), map(itemgetter(at), rows)
+        if own in (datetime, time) and not _whole_minutes(list(cells)):
+            return False
+        if own in (float, Decimal) and float in types and not all(isfinite(v) for v in cells if type(v) is float):
+            return False  # JSON would turn it into null
     return True
 
 
 def spelled(columns: Sequence[Column], rows: Sequence[Row]) -> bytes | None:
-    """The rows for a COPY with `OPTIONS`, or None if some value needs the driver's slower way."""
+    """The rows for a COPY with `OPTIONS`, or None if some value needs the driver's slower way.
+
+    Values are as their columns' `Kind` describes them, or text.
+    """
     if not rows or set(map(len, rows)) != {len(columns)} or not set(map(type, rows)) <= {tuple, list}:
         return None
-    if not all(_survives_json(column, rows, at) for at, column in enumerate(columns)):
+    if not _survives_json(columns, rows):
         return None
     try:
         text = msgspec.json.Encoder().encode_lines(rows)[1:-2].replace(b"]\n[", b"\n") + b"\n"

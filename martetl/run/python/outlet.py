@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
-from itertools import repeat
+from itertools import chain, repeat
 from operator import is_, itemgetter
 from sys import getsizeof
 from typing import Any
@@ -18,7 +18,7 @@ from martetl.sources.landing import StageLanding
 
 MUTABLE = frozenset({dict, list, bytearray})
 _BATCH_BYTES = 2 << 20
-_WEIGH_EVERY = 17
+_WEIGH_EVERY = 53  # rows at most; a prime, so that no pattern of sizes escapes it
 _MOST_COLUMNS = 1000
 
 
@@ -173,8 +173,9 @@ class Outlet:
         self._origins.append(origin)
         self._countdown -= 1
         if not self._countdown:
-            self._countdown = _WEIGH_EVERY
-            self._bytes += sum(map(getsizeof, row)) * _WEIGH_EVERY
+            size = sum(map(getsizeof, row), 64)
+            self._countdown = min(_WEIGH_EVERY, 1 + _BATCH_BYTES // 32 // size, self.mapping.table.batch_size)
+            self._bytes += size * self._countdown
             if self._bytes > _BATCH_BYTES or len(self._rows) >= self.mapping.table.batch_size:
                 self.flush()
 
@@ -202,11 +203,20 @@ class Outlet:
                 raise LoadError(f"the records have no column that {self.name} keeps")
             self._declare([Column(untyped[0])])
         kept = [name for name in self._names if name in self._fitters]
-        fitted = {name: self._fitted(name, places[name], rows, origins) for name in kept}
+        untouched = self._untouched(rows, origins)
+        fitted = {n: None if n in untouched else self._fitted(n, places[n], rows, origins) for n in kept}
         if len(kept) < len(places) or any(fitted.values()):
             rows = list(zip(*(fitted[name] or map(places[name], rows) for name in kept), strict=True))
         self._await_sending()
         self._sending = self._sender.submit(self.landing.write, [self._fitters[name].column for name in kept], rows)
+
+    def _untouched(self, rows: Sequence[Row], origins: Sequence[Row]) -> set[str]:
+        """The columns that hold the very objects that were read. Going row by row is faster, where the places agree."""
+        if list(self._read) == self._names:
+            same, width = bytes(map(is_, chain.from_iterable(rows), chain.from_iterable(origins))), len(self._names)
+            return self._trusted.intersection(name for at, name in enumerate(self._names) if 0 not in same[at::width])
+        cells = ((name, itemgetter(at)) for at, name in enumerate(self._names) if name in self._trusted)
+        return {name for name, cell in cells if all(map(is_, map(cell, rows), map(self._read[name], origins)))}
 
     def _await_sending(self) -> None:
         """The server takes one batch while the hooks work on the next."""
@@ -230,8 +240,6 @@ class Outlet:
         """
         fitter, read = self._fitters[name], self._read.get(name)
         trusted = read if name in self._trusted else None
-        if trusted and all(map(is_, map(cell, rows), map(trusted, origins))):
-            return None
         values = list(map(cell, rows))
         if read and (name in self._key or name == FILE_COLUMN) and not (trusted and values == [*map(read, origins)]):
             if name == FILE_COLUMN:
