@@ -13,6 +13,8 @@ from martetl.db.backend import Row
 from martetl.db.postgresql.values import load_exactly
 
 _ROWS = 32
+_FAIL_LOUDLY = {psycopg.postgres.types[name].oid for name in ("date", "time", "timestamp", "timestamptz")}
+"""The usual loaders of these types raise DataError at a value that Python cannot hold."""
 
 
 def chunks(
@@ -20,7 +22,7 @@ def chunks(
 ) -> Generator[Sequence[Row], None, None]:
     """`oids` are the types of the result's columns. Closing this early cancels the statement."""
     pgconn, cursors = connection.pgconn, (connection.cursor(), connection.cursor())
-    load_exactly(cursors[0], oids, hopeful=True)
+    load_exactly(cursors[0], set(oids) - _FAIL_LOUDLY)
     load_exactly(cursors[1], oids)
     loaders, fresh = [Transformer(cursor) for cursor in cursors], True
     pgconn.send_query_params(statement.encode(), None)
