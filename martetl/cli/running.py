@@ -10,7 +10,7 @@ import click
 import martetl
 from martetl.cli import options
 from martetl.cli.output import STATUS_COLOURS, command, counted, indented, say, say_json, unbreakable
-from martetl.errors import MartetlError, OutcomeUnknownError
+from martetl.errors import CancelledError, ConfigError, MartetlError, OutcomeUnknownError, PostEtlError
 
 if TYPE_CHECKING:
     from martetl.cli.progress import Progress
@@ -101,7 +101,11 @@ def _watched(folder: Path, again: Sequence[str], *, as_json: bool, verbose: bool
             error.add_note(indented(stack))
         if listener.run and not isinstance(error, OutcomeUnknownError):
             error.add_note(f"See more:  {command(folder, 'logs', '--run', listener.run.run_id, '--errors')}")
-            error.add_note(f"Try again: {command(folder, *again)}")
+            if not isinstance(error, ConfigError):
+                error.add_note(f"Try again: {command(folder, *again)}")
+            if "--resume" in again and not isinstance(error, ConfigError | PostEtlError | CancelledError):
+                afresh = (word for word in again if word != "--resume")
+                error.add_note(f"If you mend the source instead: {command(folder, *afresh)}")
         raise
 
 

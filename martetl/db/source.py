@@ -53,12 +53,8 @@ class KeyDigest(ABC):
     buckets: int
 
     @abstractmethod
-    def sums(self, rows: str) -> str:
-        """A query for each bucket's number, count and checksum."""
-
-    @abstractmethod
-    def differing(self, source: str, mart: Sequence[str]) -> str:
-        """A query for the buckets in which the `source` sums are not those of the `mart` sums together."""
+    def sums(self, rows: str, sign: int) -> str:
+        """A query for each bucket's number, and its count and checksum times `sign`, so that equal sets cancel out."""
 
     @abstractmethod
     def within(self, rows: str, buckets: Sequence[int], *, indexed: bool) -> str:
@@ -73,6 +69,8 @@ class SourceDatabase(ABC):
     """
 
     spelling: Spelling
+    hides_rows = False
+    """Whether a policy may show other rows than last time, though none was written."""
     expects_cursor = False
     """Set before `begin` if `open_cursor` will be called."""
 
@@ -149,7 +147,7 @@ class SourceDatabase(ABC):
     def key_digest(self, key: Sequence[Column], mart: Spelling, rows: int, span: int | None) -> KeyDigest | None:
         """A digest that this source and the mart compute alike, if there is one.
 
-        `span` is the distance between the lowest and highest value of the first column, if that is an integer.
+        `span` is about the range of values that the rows fill in the first column, if that is an integer.
         """
         return None
 

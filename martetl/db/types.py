@@ -76,6 +76,8 @@ class TableInfo(Struct, frozen=True):
     indexes: tuple[Index, ...] = ()
     is_view: bool = False
     size: int | None = None
+    disposable: bool = False
+    """A crash would empty it."""
 
     @property
     def by_name(self) -> dict[str, Column]:

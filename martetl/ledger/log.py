@@ -32,7 +32,7 @@ def write(ledger: Ledger, session: Session, runs: Sequence[RunRecord], steps: Se
     """Store records in place of their earlier versions, in one transaction."""
     within = session.dialect.among("run_id", {step.run_id for step in steps})
     figures = [(s.log_id, s.run_id, json.dumps(s.statistics, default=str)) for s in steps if s.statistics]
-    with session.transaction():
+    with session.transaction(), session.batched():
         ledger.put(session, "etl_run", (_safe(astuple(run)) for run in runs))
         for log in LOGS:
             ledger.put(session, log, (_safe(astuple(step)[:-1]) for step in steps if step.log == log), within)
@@ -62,6 +62,10 @@ def publication(ledger: Ledger, session: Session, run_id: int) -> tuple[datetime
     return (rows[0][1], rows[0][2]) if rows else (None, None)
 
 
+def before_stage_committed(ledger: Ledger, session: Session, run_id: int) -> bool:
+    return bool(ledger.select(session, "etl_before_stage", f"WHERE run_id = {run_id}"))
+
+
 def settle(ledger: Ledger, session: Session, run: RunRecord) -> list[StepRecord]:
     """Give a run whose process is gone, and its steps, the statuses that follow from what it committed."""
     run.published_at, post_etl_at = publication(ledger, session, run.run_id)
@@ -69,7 +73,7 @@ def settle(ledger: Ledger, session: Session, run: RunRecord) -> list[StepRecord]
     cut = [step for step in found if step.status == "RUNNING"]
     undone = {*(() if run.published_at else PUBLISHING_PHASES), *(() if post_etl_at else ["post_etl"])}
     undone |= {step.phase for step in cut if step.phase == "structure" and ledger.backend.transactional_ddl}
-    open_hooks = {step.hook for step in cut if step.hook}
+    open_hooks = set() if before_stage_committed(ledger, session, run.run_id) else {"before_stage"}
     for step in found:
         if step.status == "RUNNING" and step.phase in PUBLISHING_PHASES and run.published_at:
             step.status = "SUCCEEDED"

@@ -36,7 +36,8 @@ class TableState(Struct, frozen=True, omit_defaults=True):
     """How often others had written the table when the run that published it began."""
     written_by: str = ""
     """If the user's steps write the table, a hash of all their code."""
-    history_stamp: str | None = None
+    history_stamps: tuple[str | None, str | None] = (None, None)
+    """Of the table and its history, when the two last agreed."""
     checks_passed: str | None = None
 
     position: dict[str, Any] = {}

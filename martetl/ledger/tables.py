@@ -38,6 +38,7 @@ DEFINITIONS = {
     "etl_statistic": Definition(_columns("log_id# run_id# figures*"), ("run_id", "log_id")),
     "etl_current_run": Definition(_columns("run_id# load_type")),
     "etl_publication": Definition(_columns("run_id# published_at@ post_etl_at@"), ("run_id",)),
+    "etl_before_stage": Definition(_columns("run_id#")),
     "etl_stop": Definition(_columns("run_id#")),
     "etl_table": Definition(_columns("table_name state*")),
     "etl_staged": Definition(_columns("table_name state*"), in_stage_schema=True),
@@ -53,6 +54,7 @@ class Ledger:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self._absent: list[str] = []
         self.relations = {
             name: Relation(backend.stage_schema if definition.in_stage_schema else backend.schema, name)
             for name, definition in DEFINITIONS.items()
@@ -62,12 +64,15 @@ class Ledger:
         return self.backend.dialect.table(self.relations[name])
 
     def select(self, session: Session, name: str, rest: str = "") -> list[Row]:
+        if name in self._absent:
+            return []
         columns = self.backend.dialect.names(column.name for column in DEFINITIONS[name].columns)
         return session.query(f"SELECT {columns} FROM {self.table(name)} {rest}")
 
     def insert(self, session: Session, name: str, rows: Iterable[Row]) -> None:
         if rows := list(rows):
-            session.load_rows(self.relations[name], DEFINITIONS[name].columns, rows)
+            with session.batched():
+                session.load_rows(self.relations[name], DEFINITIONS[name].columns, rows)
 
     def delete(self, session: Session, name: str, where: str = "1 = 1") -> int:
         return session.execute(f"DELETE FROM {self.table(name)} WHERE {where}")
@@ -76,19 +81,20 @@ class Ledger:
         """Write rows in place of those that have the same first column."""
         if rows := list(rows):
             same = self.backend.dialect.among(DEFINITIONS[name].columns[0].name, (row[0] for row in rows))
-            self.delete(session, name, f"{within} AND {same}")
-            self.insert(session, name, rows)
+            with session.batched():
+                self.delete(session, name, f"{within} AND {same}")
+                self.insert(session, name, rows)
 
     def missing(self, session: Session) -> list[str]:
-        """The tables that have yet to be created. Refuses a ledger that this martetl must not touch."""
+        """The tables that have yet to be created. They read as empty. Refuses a ledger that is not for this martetl."""
         found = session.tables(self.relations.values())
-        missing = [name for name, relation in self.relations.items() if relation not in found]
-        for (version,) in () if "etl_format" in missing else self.select(session, "etl_format"):
+        missing = self._absent = [name for name, relation in self.relations.items() if relation not in found]
+        for (version,) in self.select(session, "etl_format"):
             if version != FORMAT:
                 raise ConfigError(
                     f"the mart's records have format {version}; this martetl knows format {FORMAT}. Upgrade martetl."
                 )
-        for (owner,) in () if "etl_stage_owner" in missing else self.select(session, "etl_stage_owner"):
+        for (owner,) in self.select(session, "etl_stage_owner"):
             if owner != self.backend.schema:
                 raise ConfigError(
                     f"the stage schema {self.backend.stage_schema} serves the mart in schema {owner}."
@@ -111,6 +117,7 @@ class Ledger:
                 session.create_table(relation, {column.name: dialect.type_of(column) for column in columns})
                 if key:
                     session.alter(relation, dialect.add_key(relation, f"{name}_pk", key))
+        self._absent = []
         first_rows: dict[str, list[Row]] = {"etl_format": [[FORMAT]], "etl_stage_owner": [[self.backend.schema]]}
         for name in missing:
             self.insert(session, name, first_rows.get(name, ()))

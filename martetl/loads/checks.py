@@ -96,8 +96,8 @@ def drop_losers(target: Target) -> str:
     return f"DELETE FROM {stage} d WHERE EXISTS ({losers})"
 
 
-def limit_deletes(session: Session, target: Target, counts: Counts, *, first_load: bool) -> None:
-    """A source that looks empty is far more often broken than empty."""
+def limit_deletes(session: Session, target: Target, counts: Counts, believed: int, *, first_load: bool) -> None:
+    """A source that looks empty is far more often broken than empty. The table has about `believed` rows."""
     settings = target.settings
     if first_load and counts.deleted and settings.action == "merge":
         raise LoadError(
@@ -108,8 +108,11 @@ def limit_deletes(session: Session, target: Target, counts: Counts, *, first_loa
     percent = settings.max_delete_percent
     if not (settings.source or settings.fed_by) or lost <= (500 if percent is None else 0):
         return
+    allowed = 50 if percent is None else percent
+    if lost * 100 < believed * allowed / 10:  # far too few to be worth counting the table
+        return
     rows = session.count(target.relation, target.live)
-    if lost * 100 > rows * (50 if percent is None else percent) and (rows >= 1000 or percent is not None):
+    if lost * 100 > rows * allowed and (rows >= 1000 or percent is not None):
         raise LoadError(
             f"this run would delete {lost:,} of its {rows:,} rows. If the source is right, run with --force or raise"
             f" tables.{target.name}.max_delete_percent."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from martetl.db.dialect import Dialect
-from martetl.db.types import Column, Kind, Relation, fitted
+from martetl.db.types import Column, Kind, Relation, fitted, typed_column
 from martetl.loads.extract import DELETED_COLUMN, FILE_COLUMN, SOURCE_COLUMN
 from martetl.project.model import Table
 
@@ -93,5 +93,9 @@ class Target:
     def change_types(self) -> dict[str, str]:
         types = {name: self.stored[name].native for name in self.shown}
         types |= {self.old(name): self.stored[name].native for name in self.tracked}
-        own = (Column("etl_change", size=1), Column("etl_pass", Kind.INTEGER), Column("etl_row", size=100))
+        own = (  # bounded, so that the table needs no storage for long values
+            typed_column("etl_change", "character varying(1)"),
+            Column("etl_pass", Kind.INTEGER),
+            typed_column("etl_row", "character varying(100)"),
+        )
         return types | {column.name: self.dialect.type_of(column) for column in own}

@@ -1,4 +1,4 @@
-"""How the publishing transaction and the post-ETL one end. Each leaves its own proof in `etl_publication`."""
+"""How the three transactions with hooks end. Each writes its own proof, so the log can tell which committed."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,6 +18,9 @@ class Commits:
 
     def __init__(self, context: Context, last_published: datetime | None, flush: Callable[[], None]) -> None:
         self.context, self._last_published, self._flush = context, last_published, flush
+
+    def before_stage(self) -> AbstractContextManager[None]:
+        return self.context.transaction(guarded=True, end=self._finish_before_stage)
 
     def publishing(self) -> AbstractContextManager[None]:
         """A rehearsal's is rolled back."""
@@ -47,10 +50,17 @@ class Commits:
         self.context.session.rollback()
         self.context.journal.rolled_back(self.context.first_step_of_transaction, keep="stage")
 
+    def _finish_before_stage(self) -> None:
+        context = self.context
+        with context.session.batched():
+            context.ledger.delete(context.session, "etl_before_stage")
+            context.ledger.insert(context.session, "etl_before_stage", [(context.run_id,)])
+        self._commit(lambda: log.before_stage_committed(context.ledger, context.session, context.run_id))
+
     def _publish(self) -> None:
         context = self.context
         context.ledger.insert(context.session, "etl_publication", [(context.run_id, self.moment, None)])
-        self._commit(0)
+        self._commit(lambda: log.publication(context.ledger, context.session, context.run_id)[0])
         context.journal.run.published_at = self.moment
         context.journal.emit(context.journal.run)
 
@@ -58,9 +68,9 @@ class Commits:
         context = self.context
         table, moment = context.ledger.table("etl_publication"), context.backend.dialect.literal(context.journal.now())
         context.session.execute(f"UPDATE {table} SET post_etl_at = {moment} WHERE run_id = {context.run_id}")
-        self._commit(1)
+        self._commit(lambda: log.publication(context.ledger, context.session, context.run_id)[1])
 
-    def _commit(self, proof: int) -> None:
+    def _commit(self, proof: Callable[[], object]) -> None:
         """After a lost reply to COMMIT, connect again and look."""
         context = self.context
         self._flush()
@@ -69,7 +79,5 @@ class Commits:
                 with context.naming_blockers():
                     context.session.commit()
             except TransientError:
-                if not reconnect(
-                    context, lambda: log.publication(context.ledger, context.session, context.run_id)[proof]
-                ):
+                if not reconnect(context, proof):
                     raise

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from martetl.errors import (
     CancelledError,
+    ConfigError,
     EscapedCommitError,
     GuardError,
     MartetlError,
@@ -91,6 +92,8 @@ class Journal:
             yield
         except Exception as error:
             self.fail(self.start(phase, name, hook), error)
+            if isinstance(error, ConfigError) and not hook:
+                error.step = None  # its message names the place
             raise
 
     def fail(self, step: StepRecord, error: BaseException, *, ignored: bool = False) -> None:

@@ -215,8 +215,9 @@ class Layout:
             tables[self.keys_as_read] = work.types(identifying, self.identifying)
         if context.options.mode == "verify":
             tables[work.of("old", plan.name)] = {column.name: column.native for column in found.columns}
-        for relation, types in tables.items():
-            work.reset(session, relation, types, disposable=large, place=placement(self.settings))
+        with session.batched():
+            for relation, types in tables.items():
+                work.reset(session, relation, types, disposable=large, place=placement(self.settings))
 
     @property
     def identifying(self) -> list[str]:
@@ -242,6 +243,5 @@ class Layout:
             drift.mirror_columns(found.by_name, table.columns)
         else:
             session.create_table(self.history, self.context.work.types([*table.columns, *VERSION_COLUMNS], index))
-            self.state = replace(self.state, history_stamp=None)
         drift.indexes((one.columns for one in found.indexes) if found else (), [index])
         session.place(self.history, placement(self.settings))

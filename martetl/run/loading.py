@@ -56,7 +56,7 @@ class TableLoad:
             return self._born(rows)
         if slices:
             changes, rows = self._compare_slices(step, select, slices)
-            if not any(map(self.context.session.exists, slices.surprises(changes))):
+            if changes.all_rows_new or not any(map(self.context.session.exists, slices.surprises(changes))):
                 return self._apply(step, changes, rows)
             self._execute(changes.forget())
             step.note(
@@ -199,7 +199,13 @@ class TableLoad:
         context, session, target = self.context, self.context.session, self.target
         counts = self._counts
         if counts.deleted and not context.options.force and context.options.mode != "verify":
-            checks.limit_deletes(session, target, counts, first_load=not self.layout.state.run_id and self.passes == 1)
+            checks.limit_deletes(
+                session,
+                target,
+                counts,
+                self.layout.state.rows,
+                first_load=not self.layout.state.run_id and self.passes == 1,
+            )
         if any(counts):
             self._write(step, changes, counts, rows)
         if target.as_bag and target.key:

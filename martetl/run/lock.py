@@ -18,7 +18,8 @@ def take_lock(ledger: Ledger, session: Session) -> None:
     deadline = time.monotonic() + _GRACE
     while not session.try_lock():
         if time.monotonic() > deadline:
-            running = [] if "etl_run" in ledger.missing(session) else log.runs(ledger, session, "status = 'RUNNING'")
+            ledger.missing(session)
+            running = log.runs(ledger, session, "status = 'RUNNING'")
             holder = next(
                 (
                     f"run {r.run_id}, started by {r.run_by} on {r.run_from} at {r.started_at:%Y-%m-%d %H:%M:%S %Z},"

@@ -26,12 +26,11 @@ class Preparation:
             context.project = expanded(context)
         states = state.load(ledger, session, "etl_table", TableState)
         self.stock = Stock(context, states)
-        with context.transaction():
-            with session.batched():
-                ledger.delete(session, "etl_current_run")
-                if self.stock.dropped:
-                    ledger.delete(session, "etl_table", session.dialect.among("table_name", self.stock.dropped))
+        with context.transaction(), session.batched():
+            ledger.delete(session, "etl_current_run")
             ledger.insert(session, "etl_current_run", [(context.run_id, context.journal.run.load_type)])
+            if self.stock.dropped:
+                ledger.delete(session, "etl_table", session.dialect.among("table_name", self.stock.dropped))
         self.definitions = self.stock.definitions()
         self.requests: dict[str, Request] = {}
         if not (failed and failed.published_at):
@@ -57,7 +56,8 @@ class Preparation:
         context.journal.emit(run)
 
     def plan(self) -> Plan:
-        return self.stock.plan(hook_code(self.context, "before_reporting"), user_code(self.context))
+        with self.context.journal.if_failing("setup", "plan"):
+            return self.stock.plan(hook_code(self.context, "before_reporting"), user_code(self.context))
 
     def _request(self, plan: Plan) -> None:
         work = self.context.work

@@ -7,18 +7,16 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from martetl.db.types import Relation
-from martetl.errors import LoadError, MartetlError
+from martetl.errors import MartetlError
 from martetl.ledger import state
 from martetl.ledger.records import StepRecord
 from martetl.ledger.state import TableState
-from martetl.loads import checks
 from martetl.loads.changes import Counts
-from martetl.loads.history import record_versions
 from martetl.loads.slices import Slices
 from martetl.project import sqltext
 from martetl.project.model import Script
-from martetl.project.settings import Fallible
 from martetl.project.sqlfiles import digest
+from martetl.run.closing import as_left, keep_history, run_checks
 from martetl.run.edits import Edit, RestageError
 from martetl.run.foreign_keys import ForeignKeys
 from martetl.run.layout import Layout
@@ -28,8 +26,6 @@ from martetl.run.plan import REPAIRABLE
 from martetl.run.stamps import Stamps, lasting
 from martetl.run.structure import Structure
 from martetl.run.user_steps import UserSteps, hook_code, locate, user_code
-
-_WARN = Fallible(on_error="ignore", error_mask=("CHECK_FAILED",))
 
 
 class Publisher:
@@ -91,7 +87,8 @@ class Publisher:
     def _read_ahead(self) -> None:
         """One round trip serves all the tables that turn out not to have changed."""
         inputs = {relation for one in self.layouts.values() if one.shape for relation in one.shape.reads}
-        self.stamps.of(inputs | self._names.keys())
+        histories = {one.history for one in self.layouts.values() if one.settings.history}
+        self.stamps.of(inputs | histories | self._names.keys())
 
     @contextmanager
     def _table_step(self, layout: Layout, phase: str) -> Iterator[StepRecord]:
@@ -126,7 +123,7 @@ class Publisher:
             return layout.plan.target in sqltext.identifiers(
                 layout.settings.before_sql or "", self.context.project.dialect
             )
-        return not self.stamps.only_loaded(relation, opening, self.stamps.of([relation])[relation])
+        return not self.stamps.only_loaded(relation, opening, self.stamps.one(relation))
 
     def _transfer(self, layout: Layout, phase: str) -> None:
         name, staged, settings, counts = layout.plan.name, layout.staged, layout.settings, Counts()
@@ -238,14 +235,17 @@ class Publisher:
         self._read_ahead()
         for name in ordered([name for name in names if name in self._reads], self._reads):
             self._refresh(self.layouts[name], phase)
-        stamps = self.stamps.of({layout.relation for layout in self.layouts.values()})
         for layout in (self.layouts[name] for name in names if name in self.layouts):
-            self._check(layout, phase, stamps[layout.relation])
+            name = layout.plan.name
+            if layout.settings.checks:
+                self.states[name] = run_checks(layout, self.states[name], self.stamps, phase)
             if layout.settings.history:
-                self._keep_history(layout, phase, stamps[layout.relation], moment)
+                self.states[name] = keep_history(layout, self.states[name], self.stamps, phase, moment)
         changed = {}
         for name, before in self.states.items():
-            after = self._as_left(self.layouts[name], before, stamps) if name in self.layouts else before
+            after = before
+            if loaded := self.layouts.get(name):
+                after = as_left(loaded, before, self.stamps, self._opening.get(loaded.relation), self._user_code)
             if name in names:
                 after = replace(
                     after, run_id=self.context.run_id, published_at=moment, signature=self.plan.tables[name].signature
@@ -255,56 +255,3 @@ class Publisher:
                 changed[name] = after
         self.states |= changed
         state.save(self.context.ledger, self.context.session, "etl_table", changed)
-
-    def _as_left(self, layout: Layout, before: TableState, stamps: Mapping[Relation, str]) -> TableState:
-        """What the next run must know of the writes that were not martetl's."""
-        stamp = stamps[layout.relation]
-        after = replace(before, stamp=lasting(stamp), outside_writes=layout.plan.outside_writes)
-        if self.stamps.only_loaded(layout.relation, self._opening.get(layout.relation), stamp):
-            return replace(after, written_by="") if layout.plan.full else after
-        after = replace(after, written_by=self._user_code)
-        followed = any(t.follows and t.follows.table == layout.plan.name for t in self.context.project.tables.values())
-        if followed and stamp != before.stamp:
-            rows = self.context.session.count(layout.relation, layout.target.live)
-            return replace(after, rows=rows, leaves_out=after.leaves_out or rows != after.rows)
-        return after
-
-    def _check(self, layout: Layout, phase: str, stamp: str) -> None:
-        """Conditions that passed need no second look while the table and the conditions stay the same."""
-        name, dialect = layout.plan.name, self.context.project.dialect
-        passed = digest(layout.settings.checks, stamp) if lasting(stamp) else None
-        known = passed is not None and layout.state.checks_passed == passed
-        for check in layout.settings.checks:
-            plain = check.condition and not sqltext.reads_clock(check.condition, dialect)
-            if known and plain and not any(token.text == "(" for token in sqltext.tokens(check.condition, dialect)):
-                continue
-            with self.context.step(phase, f"{name} (check)", _WARN if check.warn else None) as step:
-                step.add_detail(check.condition or check.query)
-                if found := checks.offenders(self.context.session, layout.target, check):
-                    passed = None
-                    raise LoadError(found, code="CHECK_FAILED")
-        if layout.settings.checks:
-            self.states[name] = replace(self.states[name], checks_passed=passed)
-
-    def _keep_history(self, layout: Layout, phase: str, stamp: str, moment: datetime) -> None:
-        name, session = layout.plan.name, self.context.session
-        if layout.state.history_stamp == stamp and layout.state.key == layout.key:
-            return
-        with self.context.step(phase, layout.history.name) as step:
-            table, history = session.table(layout.relation), session.table(layout.history)
-            assert table is not None
-            assert history is not None
-            if self.context.backend.transactional_ddl and table.by_name.keys() - history.by_name.keys():
-                layout.drift(layout.history).mirror_columns(history.by_name, table.columns)  # a hook added them
-                history = session.table(layout.history) or history
-            columns = [
-                (column, history.by_name[column.name]) for column in table.columns if column.name in history.by_name
-            ]
-            listed = self.stamps.changes_since(layout.relation, layout.state.history_stamp, stamp) is layout.target
-            statements = record_versions(
-                layout.target, layout.history, columns, moment, self.context.run_id, only_changes=listed
-            )
-            step.rows_updated, step.rows_inserted = map(session.execute, statements)
-            if step.rows_inserted > layout.state.rows // 5:
-                session.analyze(layout.history)
-        self.states[name] = replace(self.states[name], history_stamp=lasting(stamp))

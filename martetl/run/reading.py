@@ -91,7 +91,7 @@ class OpenProject:
 
     @property
     def has_ledger(self) -> bool:
-        self._has_ledger = self._has_ledger or not self.ledger.missing(self.session)
+        self._has_ledger = self._has_ledger or "etl_run" not in self.ledger.missing(self.session)
         return self._has_ledger
 
     def runs(self, limit: int = 10, where: str = "1 = 1") -> list[RunRecord]:

@@ -37,7 +37,7 @@ def keep(context: Context, plan: Plan, staged: Mapping[str, Staged]) -> None:
         )
         for name, one in staged.items()
     }
-    with context.transaction():
+    with context.transaction(), context.session.batched():
         context.ledger.delete(context.session, "etl_staged")
         state.save(context.ledger, context.session, "etl_staged", records)
 

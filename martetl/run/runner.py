@@ -16,7 +16,6 @@ from martetl.run.plan import Plan
 from martetl.run.preparation import Preparation
 from martetl.run.publishing import Publisher
 from martetl.run.staging import Staged
-from martetl.run.stock import expanded as expanded
 from martetl.run.structure import build_structure
 from martetl.run.user_steps import UserSteps
 
@@ -43,7 +42,7 @@ class Runner:
             plan = preparation.plan()
             staged = preparation.resumed(plan)
             if staged is None and for_real and context.project.hooks["before_stage"]:
-                with context.transaction(guarded=True):
+                with self.commits.before_stage():
                     self.user.hooks("before_stage")  # 1
                 context.work.empty.clear()
                 plan = preparation.plan()

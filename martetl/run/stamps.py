@@ -43,8 +43,12 @@ class Stamps:
         self._known |= self.context.session.stamps([relation for relation in relations if relation not in self._known])
         return {r: self._known[r] or f"~{self.context.user_steps}.{self._loads[r]}" for r in relations}
 
-    def forget(self) -> None:
-        self._known = {}
+    def one(self, relation: Relation) -> str:
+        return self.of([relation])[relation]
+
+    def forget(self, relation: Relation | None = None) -> None:
+        """Read this table's stamp again when it is next asked for; by default, every table's."""
+        self._known = {other: stamp for other, stamp in self._known.items() if relation and other != relation}
 
     def known(self, relation: Relation) -> str | None:
         self.of(())

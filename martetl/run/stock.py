@@ -1,5 +1,7 @@
 """What the mart holds of a project's tables, and the plan that follows from it."""
 
+from msgspec.structs import replace
+
 from martetl.ledger.state import TableState
 from martetl.project.project import Project
 from martetl.run.context import Context
@@ -44,10 +46,15 @@ class Stock:
         relations = {name: context.work.published(self.targets[name]) for name in self.states}
         stamps = session.stamps(set(relations.values()))
         writes = session.outside_writes(set(relations.values())) if relations else {}
+        states = dict(self.states)
+        for name, one in self.states.items():
+            written = one.stamp and one.rows and lasting(stamps[relations[name]]) not in (None, one.stamp)
+            if written and not session.exists(f"SELECT 1 FROM {session.dialect.table(relations[name])}"):
+                states[name] = replace(one, always_full="it was emptied", rows=0)  # even a table that accumulates
         return make_plan(
             context.project,
             context.options,
-            self.states,
+            states,
             hook_code=hook_code,
             stamps={name: lasting(stamps[relation]) for name, relation in relations.items()},
             outside_writes={name: writes[relation] for name, relation in relations.items() if relation in writes},

@@ -59,7 +59,7 @@ class Structure:
             context.project.selects
         )
         published = [work.published(f"{name}{suffix}") for name in everything for suffix in ("", "_history")]
-        own = [work.of(kind, name) for kind in ("stg", "chg", "cover") for name in plan.tables]
+        own = [work.of(kind, name) for kind in ("stg", "chg", "cover", "keys", "old") for name in plan.tables]
         self.found = work.look(session, [*published, *own])
         loading = {table.target for table in plan.tables.values() if table.file or table.name in self.staged}
         self._mark_ready(*(name for name in everything - loading if work.published(name) in self.found))
@@ -73,10 +73,11 @@ class Structure:
         )
         self._ran_definitions |= bool(self.definitions.procedures)
         self.definitions.install_procedures("structure", last_chance=True)
-        self._check_relationships()
+        with context.journal.if_failing("structure", "relationships"):
+            self._check_relationships()
         self._hide_newborns()
         relations = {layout.relation for layout in self.layouts.values() if not layout.newborn}
-        session.watch(relations)
+        session.watch(relations | {layout.history for layout in self.layouts.values() if layout.settings.history})
         changed = {name: layout.state for name, layout in self.layouts.items() if layout.state != layout.plan.state}
         state.save(context.ledger, session, "etl_table", changed)
         return self

@@ -135,3 +135,29 @@ def test_verify_finds_what_a_false_watermark_missed(project):
     assert project.mart.value("SELECT name FROM mart.rm_case WHERE id = 3") == "C"
     project.run(initial=True)
     assert martetl.verify(project.dir).differences == []
+
+
+def test_an_emptied_table_reads_its_files_again_but_purged_rows_stay_purged(project):
+    project.file("data/a.csv", "id\n1\n2\n")
+    project.config('[sources.drops]\npath = "data"\n[tables.rm_case]\nsource = "drops"\nfrom = "*.csv"')
+    project.run()
+    for delete, left in (("WHERE id = '1'", ["2"]), ("", ["1", "2"])):
+        project.mart.sql(f"DELETE FROM mart.rm_case {delete}")
+        project.run()
+        assert ids(project) == left
+
+
+def test_the_stage_schema_may_be_dropped(project):
+    failed_run(project)
+    project.mart.sql("DROP SCHEMA stage CASCADE")
+    assert "broken" in project.cli("logs", "--errors").stdout
+    assert "FAILED" in project.cli("status").stdout
+    project.run(resume=True)
+    assert ids(project) == [2, 3, 4]
+
+
+def test_the_advice_after_a_failure_is_no_loop(project):
+    project.source.sql(CASES)
+    project.config(RM_CASE + 'checks = ["id > 1"]')
+    assert "If you mend the source instead: martetl" in project.cli("run", expect=1).stderr
+    assert "Try again" not in project.cli("run", "--select", "nothing", expect=2).stderr

@@ -27,7 +27,8 @@ class PostgresBackend(Backend):
     def connect(self, purpose: Literal["publish", "work", "read"]) -> Session:
         session = self._session()
         settings = {"lock_timeout": str(round(seconds(self.mart.lock_timeout) * 1000))}
-        settings |= {"work_mem": "128MB", "maintenance_work_mem": "512MB"}
+        # At the default price of a random page, the planner scans a whole table to find one row in a hundred.
+        settings |= {"work_mem": "128MB", "maintenance_work_mem": "512MB", "random_page_cost": "1.1"}
         settings |= {"work": {"synchronous_commit": "off"}, "publish": {"martetl.run": "on"}}.get(purpose, {})
         try:
             if purpose != "work":

@@ -28,7 +28,7 @@ def named(relations: Collection[Relation]) -> str:
 def tables(link: Link, relations: Collection[Relation]) -> dict[Relation, TableInfo]:
     if not relations:
         return {}
-    rows = link.rows(f"""SELECT w.schema, w.name, c.relkind NOT IN ('r', 'p'),
+    rows = link.rows(f"""SELECT w.schema, w.name, c.relkind NOT IN ('r', 'p'), c.relpersistence = 'u',
     CASE WHEN c.relkind = 'r' AND c.relname ~ '^(stg|chg|etl)_' THEN pg_relation_size(c.oid) END,
     (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attgenerated <> '') ORDER BY attnum)
      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped), {INDEXES}
@@ -39,8 +39,9 @@ def tables(link: Link, relations: Collection[Relation]) -> dict[Relation, TableI
             tuple(Index(index[0], tuple(index[1]), *index[2:]) for index in indexes or ()),
             is_view,
             size,
+            unlogged,
         )
-        for schema, name, is_view, size, columns, indexes in rows
+        for schema, name, is_view, unlogged, size, columns, indexes in rows
     }
 
 

@@ -28,12 +28,9 @@ class PostgresDigest(KeyDigest):
         by_hash = f"({self._hash} & {self.buckets - 1})"
         self._bucket = by_hash if self._shift is None else f"({self._first}::int8 >> {self._shift})"
 
-    def sums(self, rows: str) -> str:
-        return f"SELECT {self._bucket}, count(*), sum(({self._hash} >> 32)::int4) FROM ({rows}) k GROUP BY 1"
-
-    def differing(self, source: str, mart: Sequence[str]) -> str:
-        both = " UNION ALL ".join([source, *(f"SELECT b, -n, -h FROM ({sums}) m (b, n, h)" for sums in mart)])
-        return f"SELECT b FROM ({both}) u (b, n, h) WHERE b IS NOT NULL GROUP BY b HAVING sum(n) <> 0 OR sum(h) <> 0"
+    def sums(self, rows: str, sign: int) -> str:
+        checksum = f"sum(({self._hash} >> 32)::int4)"
+        return f"SELECT {self._bucket}, {sign} * count(*), {sign} * {checksum} FROM ({rows}) k GROUP BY 1"
 
     def within(self, rows: str, buckets: Sequence[int], *, indexed: bool) -> str:
         listed = DIALECT.array(sorted(buckets), "int8")

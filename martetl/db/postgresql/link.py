@@ -11,6 +11,7 @@ from psycopg import generators, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from martetl.db.backend import Row
+from martetl.db.postgresql.chunks import chunks
 from martetl.db.postgresql.dialect import DIALECT
 from martetl.db.postgresql.values import load_exactly, portable_columns
 from martetl.db.types import Column
@@ -81,6 +82,9 @@ class Link:
 
     @contextmanager
     def batched(self) -> Iterator[None]:
+        if self._batch is not None:
+            yield
+            return
         self._batch = []
         try:
             yield
@@ -141,12 +145,10 @@ class Link:
             return (), iter(())
 
         def rows() -> Iterator[Row]:
-            cursor = self.connection.cursor()
-            load_exactly(cursor, (oid for _, oid, _ in fields))
-            with self.errors(statement):
-                yield from cursor.stream(
-                    statement.encode(), size=32 if psycopg.capabilities.has_stream_chunked() else 1
-                )
+            oids = [oid for _, oid, _ in fields]
+            with self.errors(statement), closing(chunks(self.connection, statement, oids)) as parts:
+                for part in parts:
+                    yield from part
 
         return portable_columns(fields, self.rows), rows()
 

@@ -10,7 +10,7 @@ from typing import Literal
 import psycopg
 
 from martetl.db.backend import Effects, Routine, Row, Session, Shape, Span
-from martetl.db.postgresql import catalogue, retype, user_code, writes
+from martetl.db.postgresql import catalogue, copy_text, retype, user_code, writes
 from martetl.db.postgresql.describe import Describer
 from martetl.db.postgresql.dialect import DIALECT
 from martetl.db.postgresql.link import Link, settings_sql
@@ -47,7 +47,14 @@ class PostgresSession(Link, Session):
         self.execute(self._reset)
 
     def load_rows(self, relation: Relation, columns: Sequence[Column], rows: Iterable[Row]) -> int:
-        statement = f"COPY {_table(relation)} ({DIALECT.names(column.name for column in columns)}) FROM STDIN"
+        into = f"{_table(relation)} ({DIALECT.names(column.name for column in columns)})"
+        if self._batch is not None:  # COPY cannot travel with other statements
+            values = [f"({', '.join(map(_literal, row))})" for row in rows]
+            self.execute(f"INSERT INTO {into} VALUES {', '.join(values)}" if values else "")
+            return len(values)
+        statement = f"COPY {into} FROM STDIN"
+        if isinstance(rows, list) and (text := copy_text.spelled(columns, rows)):
+            return self.copy_in(f"{statement} {copy_text.OPTIONS}", [text])
         cursor = self.connection.cursor()
         with self.errors(statement), cursor.copy(statement.encode()) as copy:
             write = copy.write_row
@@ -106,7 +113,11 @@ class PostgresSession(Link, Session):
         if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INERROR:
             self.rollback()
             raise DatabaseError("the transaction had already failed", code="25P02")
-        if self._locked and not self.rows(f"SELECT EXISTS ({self._holders(_RUN)} AND pid = pg_backend_pid())")[0][0]:
+        if (
+            self._guarded
+            and self._locked
+            and not self.rows(f"SELECT EXISTS ({self._holders(_RUN)} AND pid = pg_backend_pid())")[0][0]
+        ):
             self.rollback()
             raise GuardError("a step released the mart's lock, so another run may have started")
         self.execute("RESET default_transaction_read_only; COMMIT" if self._guarded else "COMMIT")
@@ -162,7 +173,11 @@ class PostgresSession(Link, Session):
         schemas = {self.schema, self.stage_schema}
         existing = self.rows(f"SELECT nspname FROM pg_namespace WHERE {DIALECT.among('nspname', schemas)}")
         for schema in sorted(schemas - {name for (name,) in existing}):
-            self.execute(f"CREATE SCHEMA {_quote(schema)}")
+            try:
+                self.execute(f"CREATE SCHEMA {_quote(schema)}")
+            except DatabaseError as error:
+                error.message = f"the schema {schema} does not exist and cannot be created: {error.message}"
+                raise
         writes.install(self, self.schema)
 
     def tables(self, relations: Collection[Relation]) -> dict[Relation, TableInfo]:
@@ -196,10 +211,13 @@ class PostgresSession(Link, Session):
         have = {column.name: column.native for column in found.columns}
         if list(have.items()) != list(types.items()):
             self._reshape(relation, have, types, disposable=disposable)
-        elif disposable or found.size is None or found.size > _SMALL:
-            self.execute(f"TRUNCATE {table}; ALTER TABLE {table} SET {'UNLOGGED' if disposable else 'LOGGED'}")
+            return
+        if found.size is None or found.size > _SMALL:
+            self.execute(f"TRUNCATE {table}")
         elif found.size:
             self.execute(f"DELETE FROM {table}")
+        if disposable and not found.disposable:
+            self.execute(f"ALTER TABLE {table} SET UNLOGGED")
 
     def _reshape(self, relation: Relation, have: dict[str, str], types: Mapping[str, str], *, disposable: bool) -> None:
         """Make the table anew or, if something of the user's rests on it, alter it in place."""

@@ -50,9 +50,11 @@ class PostgresSource(SourceDatabase):
             "lock_timeout": str(round(lock_timeout * 1000)),
             "row_security": "on" if source.row_security else "off",  # off makes hidden rows an error
             "work_mem": "64MB",
+            "random_page_cost": "1.1",
             **({"search_path": mart_path} if mart_path else {}),
         }
         self._settings = settings_sql(settings, local=True)
+        self.hides_rows = source.row_security
         self._links: list[Link] = []
         self._idle: list[Link] = []
         self._cancelled = False
@@ -228,10 +230,9 @@ class PostgresSource(SourceDatabase):
         return None if unseen else list(open_)
 
     def begin(self) -> None:
-        # Of two statements, the first has the older snapshot, so its xmin errs towards reading a row again.
-        ((oldest,),) = self._holder.rows("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")
-        ((self._snapshot, newest),) = self._holder.rows(
-            "SELECT pg_export_snapshot(), pg_snapshot_xmax(pg_current_snapshot())::text"
+        ((self._snapshot, oldest, newest),) = self._holder.rows(
+            "SELECT pg_export_snapshot(), pg_snapshot_xmin(s)::text, pg_snapshot_xmax(s)::text"
+            " FROM pg_current_snapshot() s"
         )
         self._version = int(oldest), int(newest)
 
@@ -241,7 +242,7 @@ class PostgresSource(SourceDatabase):
     def changed_since(self, version: Any) -> str | None:
         if not isinstance(version, int) or not 0 <= self._version[1] - version < 2**30:
             return None
-        return f"age(t.xmin) <= age('{max(version % 2**32, 3)}'::xid)"
+        return f"age(t.xmin) <= (SELECT age('{max(version % 2**32, 3)}'::xid))"
 
     def stream(self, query: str, batch_size: int = 5000) -> tuple[tuple[Column, ...], Iterator[Row]]:
         return self._streamed("", query)

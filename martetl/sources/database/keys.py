@@ -1,11 +1,13 @@
 """Compares a source's keys with its table's, to find deleted rows and rows that a watermark missed."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from martetl.db.backend import Session
 from martetl.db.source import KeyDigest, SourceDatabase, SourceTable
 from martetl.db.types import Column, Kind, Relation
+from martetl.loads.work import ready_for_joins
 from martetl.sources.reader import Landing, Loaded
 
 _WORTH_BUCKETS = 20_000
@@ -77,8 +79,7 @@ class KeyComparison:
                 )
                 expected = expected * len(buckets) // digest.buckets
         keys = self.landing.scratch("keys", self.key, size=expected * _KEY_BYTES)
-        if self.db.transfer(source, self.key, session, keys, 10_000) > _WORTH_BUCKETS:
-            session.analyze(keys)
+        ready_for_joins(session, keys, self._names, self.db.transfer(source, self.key, session, keys, 10_000))
         gone = f"SELECT {spell.names(self._names, 'm')} FROM ({mart}) m WHERE NOT {self._in(keys, 'm')}"
         count = session.execute(spell.insert(self.cover, self._names, f"{gone} AND NOT {self._in(self.cover, 'm')}"))
         names = spell.names(self._names, "k")
@@ -88,21 +89,27 @@ class KeyComparison:
         return count, f"{lacking} UNION {listed} GROUP BY {names} HAVING count(*) > 1"
 
     def _digest(self) -> KeyDigest | None:
-        if self.loaded.rows < _WORTH_BUCKETS:
+        """The span of an integer key is judged from a stretch of it, since a few outliers would say nothing."""
+        rows, spell, span = self.loaded.rows, self.session.dialect, None
+        if rows < _WORTH_BUCKETS:
             return None
-        spell, span = self.session.dialect, None
         if self.key[0].kind is Kind.INTEGER:
-            first = spell.quote(self.key[0].name)
-            ((low, high),) = self.session.query(
-                f"SELECT min({first}), max({first}) FROM {spell.table(self.loaded.relation)}"
-            )
-            span = int(high - low) if high is not None else None
-        return self.db.key_digest(self.key, spell, self.loaded.rows, span)
+            first, stretch = spell.quote(self.key[0].name), max(_WORTH_BUCKETS // 4, 1)
+            in_order = f"SELECT {first} FROM {spell.table(self.loaded.relation)} ORDER BY 1"
+            low, high = (self.session.value(spell.limit(f"{in_order} OFFSET {stretch * n} ROWS", 1)) for n in (1, 2))
+            span = None if high is None else int(high - low) * rows // stretch
+        return self.db.key_digest(self.key, spell, rows, span or None)
 
     def _differing(self, digest: KeyDigest, source: str, mart: str) -> list[int]:
-        sums = self.landing.scratch("sums", _SUMS)
-        self.db.transfer(digest.sums(source), _SUMS, self.session, sums, 10_000)
-        query = digest.differing(
-            f"SELECT * FROM {self.session.dialect.table(sums)}", [digest.sums(mart), digest.sums(self._new_keys())]
-        )
-        return [row[0] for row in self.session.query(query)]
+        """Each database sums its own keys, both at once."""
+        sums, spell = self.landing.scratch("sums", _SUMS, size=digest.buckets * 200), self.session.dialect
+        with ThreadPoolExecutor(1) as thread, self.landing.session() as other:
+            sent = thread.submit(self.db.transfer, digest.sums(source, 1), _SUMS, other, sums, 10_000)
+            for keys in (mart, self._new_keys()):
+                self.session.execute(spell.insert(sums, (column.name for column in _SUMS), digest.sums(keys, -1)))
+            sent.result()
+        unequal = "GROUP BY bucket HAVING sum(keys) <> 0 OR sum(checksum) <> 0"
+        return [
+            row[0]
+            for row in self.session.query(f"SELECT bucket FROM {spell.table(sums)} WHERE bucket IS NOT NULL {unequal}")
+        ]

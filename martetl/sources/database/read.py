@@ -80,6 +80,9 @@ class TableRead:
         self.columns = [column for column in self.table.columns if column.name in wanted]
         if self.by_version:
             self._next["version"] = self.db.version()
+            if self.watermark and any(index.columns[0] == self.settings.watermark for index in self.table.indexes):
+                self.watermark.measure(self.db.clock(), "1 = 1")
+                self._next |= {} if self.watermark.highest is None else {"newest": str(self.watermark.highest)}
         elif self.watermark and self.needs_mark:
             self._next |= self.watermark.advanced({} if self.full else self.position, open_transactions)
             self._notes += [f"next mark: {self._next['mark']}"] if "mark" in self._next else []
@@ -117,7 +120,11 @@ class TableRead:
     def _filter_drifts(self) -> bool:
         """Whether a row that did not change may yet enter or leave, by the clock or by another table's rows."""
         where, dialect = self.settings.where or "", self.db.spelling.name
-        return reads_clock(f"{where}\n{self.settings.query or ''}", dialect) or "select" in identifiers(where, dialect)
+        return (
+            self.db.hides_rows
+            or reads_clock(f"{where}\n{self.settings.query or ''}", dialect)
+            or "select" in identifiers(where, dialect)
+        )
 
     def _source_columns(self, names: Sequence[str]) -> list[Column] | None:
         """The source columns behind these of the table, if their values are the same in both."""
@@ -168,15 +175,11 @@ class TableRead:
         return self._read_changes(mark.at_least(start), 0)
 
     def _read_versions(self, changed: str) -> Cover:
-        """One scan finds how many rows there are, how many were written since, and their lowest stamp."""
-        mark = self.watermark
-        written = f"FILTER (WHERE {changed})"
-        stamps = f", min({mark.sql}) {written}, count({mark.sql}) {written}" if mark else ""
-        total, count, *stamp = one_row(
-            self.db, f"SELECT count(*), count(*) {written}{stamps} FROM {self.table.sql} t WHERE {self.where}"
-        )
+        """One scan counts the rows, and those written since the last run."""
+        mark, rows = self.watermark, f"FROM {self.table.sql} t WHERE {self.where}"
+        total, count = one_row(self.db, f"SELECT count(*), count(*) FILTER (WHERE {changed}) {rows}")
         self._next["rows"] = total
-        before = None if self.settings.where else self.position.get("rows")
+        before = None if self.settings.where or self.db.hides_rows else self.position.get("rows")
         if not count and total == before:
             self._notes.append("no row was written since the last run")
             self._declare(0)
@@ -185,9 +188,11 @@ class TableRead:
         if not self._can_merge_some():
             return self._read_all("it changed, and its rows cannot be merged one by one")
         self._notes.append("rows written since the last run")
-        if mark and count and stamp[1] == count:  # the stamp lets the source use its index
-            self._notes.append(f"{self.settings.watermark} from {stamp[0]}")
-            changed += f" AND {mark.sql} >= {self.db.spelling.literal(stamp[0])}"
+        if mark and count and "newest" in self.position:  # an index on the stamp spares a second scan, if it tells all
+            stamped = f"{changed} AND {mark.sql} >= {self.db.spelling.literal(self.position['newest'])}"
+            if one_row(self.db, f"SELECT count(*) {rows} AND {stamped}")[0] == count:
+                self._notes.append(f"{self.settings.watermark} from {self.position['newest']}")
+                changed = stamped
         counts = (
             None
             if before is None or self.table.key != tuple(c.name for c in self._source_columns(self.key) or ())
