@@ -115,7 +115,7 @@ class CitusSession(PostgresSession):
             stamps[relation] = f"{columns}.{rows}.{total}"
         return stamps
 
-    def writing(self, relation: Relation) -> AbstractContextManager[Span]:
+    def writing(self, relation: Relation, known: str | None = None) -> AbstractContextManager[Span]:
         return Session.writing(self, relation)
 
     def index_for_joins(self, relation: Relation, columns: Sequence[str]) -> None:
@@ -125,6 +125,12 @@ class CitusSession(PostgresSession):
         """Probing for each value works only where the slices are the distribution column's."""
         at_once = Session.slices(self, select, column, values)
         probes = self._probes(select, column, values)
+        if self._placements([values]).get(values) != Placement(column):
+            # A full EXPLAIN would ask the coordinator over a second connection, and wait for this one's locks for ever.
+            quiet = "SET LOCAL citus.explain_distributed_queries = off"
+            plan = self._if_supported(lambda: self.rows(f"{quiet}; EXPLAIN {probes}"))
+            self.execute("RESET citus.explain_distributed_queries")
+            return super().slices(select, column, values) if plan and "(Citus " not in str(plan) else at_once
         pushed_down = self._if_supported(lambda: self.rows(f"EXPLAIN {probes}"))
         return probes if pushed_down and "Distributed Subplan" not in str(pushed_down) else at_once
 
