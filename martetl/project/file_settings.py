@@ -53,7 +53,9 @@ class FileOptions(Fallible, frozen=True, kw_only=True):
     header: Annotated[bool, doc("Whether the file names its columns. Without a header, `columns` does.")] = True
     skip_rows: Annotated[_Count | None, doc("Lines above the header. Default: a title is left out.")] = None
     encoding: Annotated[str, doc("The files' encoding.")] = "utf-8"
-    trim: Annotated[bool, doc("Drop spaces around the unquoted values of a delimited file.")] = True
+    trim: Annotated[
+        bool | None, doc("Drop spaces around unquoted text. Default: if a space follows each separator of the header.")
+    ] = None
     null: Annotated[Names, doc("Texts that stand for NULL, such as `n/a`.")] = ()
     decimal: Annotated[Literal[".", ","] | None, doc("The decimal mark. Default: as each column shows.")] = None
     date_format: Annotated[str | None, doc("Such as `%d/%m/%Y`. Default: as each column shows.")] = None

@@ -20,6 +20,7 @@ def test_ordinary_files_give_the_table_of_the_clean_one(each):
         "old_mac": CLEAN.replace("\n", "\r").rstrip(),
         "tabs": CLEAN.replace(",", "\t"),
         "spaced": CLEAN.replace(",", " , "),
+        "joined": CLEAN.replace("\n2,", "\n\ufeffid,name,amount,day\n2,"),
         "headings": CLEAN.replace("id,name,amount,day", " ID,Name ,AMOUNT,Day"),
         "blanks": "\n" + CLEAN.replace("\n", "\n  \n,,,\n"),
         "title": "Sales, first quarter\nExported:,2026-01-01\n\n" + CLEAN,
@@ -84,6 +85,41 @@ def test_a_row_of_totals_is_not_taken_for_data(each):
     assert (results["left_out"], results["kept"]) == ([(30_001, "1")], [(4, "9")])
 
 
+def test_a_repeated_header_or_a_row_of_units_is_not_taken_for_data(each):
+    part = "Name,Town\n" + "Ann,Oslo\nname,Rome\n" * 4000
+    results = each(
+        {
+            "short": ("a.csv", "Name,Town\nAnn,Oslo\n" * 2 + "Name,Town\n", ""),
+            "long": ("a.csv", f'{part}{part}\ufeff"NAME","TOWN"\nBo,Oslo\n\ufeff{part}', ""),
+            "turned": ("a.csv", f"{part}Town,Name\n" + "Oslo,Ann\n" * 9, ""),
+            "single": ("a.csv", "name\nAnn\nname\nBo\n", ""),
+            "units": ("a.csv", "name,dose\n,(mg)\nAnn,5\n", ""),
+            "told": ("a.csv", "name,dose\n,(mg)\nAnn,5\n", "skip_rows = 0"),
+            "no_units": ("a.csv", "name,unit\n,mg\nAnn,kg\n", ""),
+        },
+        "count(*)",
+    )
+    assert "line 8002: the header is repeated" in results.pop("turned")
+    assert "repeats the header" in results.pop("single")
+    assert "row of units" in results.pop("units")
+    assert results == {"short": [(2,)], "long": [(24_001,)], "told": [(2,)], "no_units": [(2,)]}
+
+
+def test_text_keeps_its_spaces_unless_the_header_shows_that_they_are_layout(each):
+    rows = "1,  indented \n , \n2, \n" * 5000 + "1,  indented \n"
+    results = each(
+        {
+            "kept": ("a.csv", f"n,note\n{rows}", ""),
+            "layout": ("a.csv", f"Title\n\nn, note\n{rows}", ""),
+            "forced": ("a.csv", f"n,note\n{rows}", "trim = true"),
+            "forbidden": ("a.csv", f"n, note\n{rows}", "trim = false"),
+        },
+        "DISTINCT n, note",
+    )
+    assert results["kept"] == results["forbidden"] == [("1", "  indented "), ("2", " ")]
+    assert results["layout"] == results["forced"] == [("1", "indented"), ("2", None)]
+
+
 def test_empty_null_and_the_word_stay_apart_and_a_long_row_is_refused(drop):
     drop.put("a.csv", '\ufeffcode,note\n0042,""\n0043,\n0044,NULL\n0045,a,b\n0046," x "\n')
     drop.config()
@@ -118,6 +154,7 @@ def test_what_cannot_be_read_exactly_is_refused_with_its_cause(each):
         "either_comma": (one("numeric", "1,234", settings="max_rejects = 9"), "two ways", "decimal"),
         "either_point": (one("integer", "1.000"), "two ways", "decimal"),
         "both_marks": (one("numeric", "1,5", "1.5"), "line 3", "decimal mark"),
+        "key_twice": (one("jsonb", '{"a": 1, "a": 2}'), "'a' twice", "line 2"),
         "zero_byte": (one("text", "a\0b"), "zero byte", "line 2"),
         "open_quote": (one("text", '"a', "b", settings="max_rejects = 9"), "line 2", 'quote = ""'),
         "shifted": (("a.csv", "id,name,note\n1,Ann,\n2,Smith, John,\n3,Bo,\n", ""), "line 3"),

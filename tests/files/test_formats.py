@@ -1,11 +1,15 @@
 import io
 import json
+import re
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
 
 
 def workbook(merge=None, **sheets):
@@ -51,6 +55,8 @@ def test_sheets(each):
                 workbook("C3:C4", data={"B2": "n", "C2": "v", "B3": 1, "C3": "x", "B4": 2, "B5": 3}),
                 "",
             ),
+            "paged": ("a.xlsx", workbook(data=[[None, "n", "v"], [None, 1, "x"]] * 2), ""),
+            "headless": ("a.xlsx", workbook(data=[[None, "x"]]), 'header = false\ncolumns = { a = "int", b = "text" }'),
             "several": ("a.xlsx", workbook(old=rows, new=rows), types),
             "error": ("a.xlsx", workbook(data={"B3": "v", "B4": "#DIV/0!"}), ""),
             "formula": ("a.xlsx", workbook(data=[["v", "w"], [1, "=A2*2"]]), ""),
@@ -61,9 +67,72 @@ def test_sheets(each):
     expected = [(1, None, date(2026, 3, 4), Decimal("0.3")), (2, "007", date(2026, 12, 25), Decimal("1.5"))]
     assert [results[name] for name in ("plain", "titled", "named")] == [expected] * 3
     assert results["merged"] == [("1", "x"), ("2", "x"), ("3", None)]
+    assert (results["paged"], results["headless"]) == ([("1", "x")] * 2, [(None, "x")])
     assert results["untyped"] == [("1", None, "2026-03-04")]
     words = {"several": ["`sheet`"], "error": ["row 4", "#DIV/0!"], "formula": ["cell B2"], "vast": ["limit"]}
     assert missing(results, **words, other=["workbook"]) == {}
+
+
+def respelled(content, pattern, replacement):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(buffer, "w") as new:
+        for name in old.namelist():
+            data = old.read(name)
+            new.writestr(name, re.sub(pattern, replacement, data) if re.search("sheet1.xml|Strings", name) else data)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("piece", [1 << 20, 700])
+def test_a_sheet_read_in_pieces_gives_the_rows_of_the_whole(each, monkeypatch, piece):
+    monkeypatch.setattr("martetl.sources.files.workbook.PIECE_BYTES", piece)
+    texts = [" a ", "</row> & <si>", "two\r\nlines", "_x000D_", "Zoë", 't="s"><v>0</v>']
+    with xlsxwriter.Workbook(buffer := io.BytesIO(), {"date_1904": True}) as book:
+        sheet, day = book.add_worksheet(), book.add_format({"num_format": "dd/mm/yy"})
+        sheet.write_row(0, 0, ["id", "grp", "note", "day"])
+        sheet.merge_range(1, 1, 60, 1, "all", book.add_format())
+        for n in range(1, 62):
+            sheet.write_number(n, 0, n)
+            sheet.write_string(n, 2, texts[n % 6])
+            sheet.write_datetime(n, 3, date(2026, 3, 1 + n % 28), day)
+        sheet.write_rich_string(61, 2, "ri", book.add_format({"bold": True}), "ch")
+    plain = buffer.getvalue()
+    files = {
+        "plain": plain,
+        "unnumbered": respelled(plain, rb' r="[A-Z]*\d+"', b""),
+        "prefixed": respelled(respelled(plain, rb"<(/?)(?=\w)", rb"<\1x:"), b"xmlns=", b"xmlns:x="),
+        "computed": respelled(plain, b't="s"><v>', b't="s"><f>Z1</f><v>'),
+    }
+    samples = {name: ("a.xlsx", content, 'columns = { id = "int", day = "date" }') for name, content in files.items()}
+    samples["late"] = ("a.xlsx", respelled(files["unnumbered"], b"<v>59</v>", b"<v>5.9</v>"), samples["plain"][2])
+    results = each(samples, "id, grp, note, day")
+    expected = [(n, "all", texts[n % 6], date(2026, 3, 1 + n % 28)) for n in range(1, 61)]
+    assert "row 60" in results.pop("late")
+    assert results.pop("unnumbered")[:60] == expected
+    assert results == {name: [*expected, (61, None, "rich", date(2026, 3, 6))] for name in results}
+
+
+def test_json_that_a_parser_would_change_is_refused(each):
+    fine = r'{"v": "\ud83d\ude00 \\ud83d 1:2 \u003a", "w": {"v": 1}}'
+    twice = r'{"v": "\u003a", "w": [{"k": 1, "k": 2}]}'
+    samples = {}
+    for kind, join in ("json", lambda *records: f"[{','.join(records)}]"), ("jsonl", lambda *r: "\n\ufeff".join(r)):
+        samples |= {
+            f"{kind}_fine": (f"a.{kind}", join(*[fine] * 3000), ""),
+            f"{kind}_twice": (f"a.{kind}", join(fine, '{"v": 1, "v": 2}'), ""),
+            f"{kind}_inner": (f"a.{kind}", join(fine, twice, fine), ""),
+            f"{kind}_rejected": (f"a.{kind}", join(fine, twice, fine), "max_rejects = 1"),
+            f"{kind}_high": (f"a.{kind}", join(r'{"v": "\ud83d"}'), ""),
+            f"{kind}_low": (f"a.{kind}", join(r'{"v": "\\\uDE00"}'), ""),
+            f"{kind}_mixed": (f"a.{kind}", join(r'{"v": "\ud83d\u0041"}'), ""),
+        }
+    samples["json_cut"] = ("a.json", '[{"v": "' + "a" * 65_524 + r'\ud83d"}]', "")
+    results = each(samples, "DISTINCT v")
+    for kind, unit, half in ("json", "record", "half a character"), ("jsonl", "line", "line 1"):
+        assert results[f"{kind}_fine"] == results[f"{kind}_rejected"] == [("😀 \\ud83d 1:2 :",)]
+        words = {"twice": [f"{unit} 2", "'v' twice"], "inner": [f"{unit} 2", "'k' twice"]}
+        words |= {name: [half] for name in ("high", "low", "mixed")}
+        assert missing(results, **{f"{kind}_{name}": words[name] for name in words}) == {}
+    assert "half a character" in results["json_cut"]
 
 
 def test_json_lines_keep_exact_numbers_and_a_late_key(drop):
@@ -123,6 +192,7 @@ def test_xml_records(each, tmp_path):
                 "",
             ),
             "inner": ("a.xml", f"<r><made>today</made><rows>{rows}</rows></r>", 'records = "row"'),
+            "spaced": ("a.xml", "<r><row><id>\n  1\n</id><name> a </name><tag/></row></r>", ""),
             "wrapped": ("a.xml", f"<r><rows>{rows}</rows></r>", ""),
             "wrong": ("a.xml", f"<r>{rows}</r>", 'records = "line"'),
             "cut": ("a.xml", f"<r>{rows}", ""),
@@ -133,6 +203,7 @@ def test_xml_records(each, tmp_path):
         "id, name, tag",
     )
     assert results["plain"] == results["inner"] == [("1", "Zoë", '["a","b"]'), ("2", None, None)]
+    assert results["spaced"] == [("1", " a ", None)]
     words = {"wrapped": ['records = "row"'], "wrong": ["there are row"], "cut": ["line 1"], "entity": ["entity"]}
     assert missing(results, **words, laughs=["not valid XML"], deep=["nested"]) == {}
 

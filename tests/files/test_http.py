@@ -90,6 +90,7 @@ def test_the_table_mirrors_the_service_but_no_doubtful_answer_deletes(project, s
     for answer, cause in (
         ({"error": "busy"}, "no list"),
         ({"data": [{"id": 1}], "next": "?page=2"}, "paging"),
+        ((200, {}, '{"data": [{"id": 1, "id": 2}]}'), "'id' twice"),
         ((200, {}, "<html>"), "not valid JSON"),
         ((200, {"Content-Length": 99}, '{"data": []}'), "GET"),
         ((401, {}, TOKEN), "401"),

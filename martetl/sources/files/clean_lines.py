@@ -4,7 +4,7 @@ One pattern describes a whole line, with every value in its plainest spelling. R
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,7 @@ class Layout:
     delimiter: str
     quote: str
     line_end: str
+    trim: bool
 
 
 def _escaped(text: str) -> str:
@@ -45,11 +46,11 @@ def _compiled(pattern: str) -> Any:
         return None
 
 
-def _text(layout: Layout, limit: int, trim: bool) -> tuple[str, str]:
+def _text(layout: Layout, limit: int) -> tuple[str, str]:
     """The patterns of text that is not empty: bare, and between quotes."""
     quote = _escaped(layout.quote)
     inner = f"[^{_CONTROL}{_escaped(layout.delimiter)}{quote}]"
-    edge = rf"{inner[:-1]} \t]" if trim else inner
+    edge = rf"{inner[:-1]} \t]" if layout.trim else inner
     quoted = f"[^{_CONTROL}{quote}]|{quote}{quote}"
     if limit < MAX_RECORD:
         most = min(limit, 250)
@@ -75,7 +76,9 @@ def clean_reach(layout: Layout, document: Document, filled: int) -> Callable[[by
         shape = document.shapes(name)
         bare = quoted = shape or r"[^\x00-\xff]"
         if shape is ANY_TEXT:
-            bare, quoted = _text(layout, text_limit(document.columns[name]), table.trim)
+            bare, quoted = _text(layout, text_limit(document.columns[name]))
+            if number == filled and not layout.trim:  # a row of nothing but spaces is blank
+                bare = _text(replace(layout, trim=True), text_limit(document.columns[name]))[0]
         ways = [bare, f"{quote}(?:{quoted}){quote}"] if quote else [bare]
         if number != filled:
             ways += ["", quote * 2] if shape is ANY_TEXT else [""]
@@ -85,8 +88,13 @@ def clean_reach(layout: Layout, document: Document, filled: int) -> Callable[[by
     # Some values have a clean shape and still mean something else.
     special = [_escaped(text) for text in table.null if text] + ([r"\\\."] if len(fields) == 1 else [])
     border = rf"[{delimiter}{quote}\r\n]"
-    marks = _compiled(f"(?:^|{border})(?:{'|'.join(special)}){border}") if special else None
-    if lines is None or (special and marks is None):
+    unclean = [f"(?:^|{border})(?:{'|'.join(special)}){border}"] if special else []
+    if document.headings and all(document.shapes(name) is ANY_TEXT for name in layout.names):
+        around = r"[\xef\xbb\xbf \t\x22\x27]*"
+        heading = f"{around}(?i:{'|'.join(map(_escaped, document.headings))}){around}"
+        unclean.append(rf"(?:^|\n){delimiter.join([heading] * min(len(fields), 2))}{border}")
+    marks = _compiled("|".join(unclean)) if unclean else None
+    if lines is None or (unclean and marks is None):
         return None
     searched, stop = b"", 0
 

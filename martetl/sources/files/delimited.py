@@ -72,14 +72,13 @@ def _body(document: Document, layout: Layout, lines: Lines, rows: "_Rows", fulle
         yield flush()
 
 
-def _parser(lines: Iterator[str] | Sequence[str], delimiter: str, document: Document) -> Iterator[list[str]]:
-    table = document.table
+def _parser(lines: Iterator[str] | Sequence[str], delimiter: str, quote: str, trim: bool) -> Iterator[list[str]]:
     return csv.reader(
         lines,
         delimiter=delimiter,
-        quotechar=table.quote or None,
-        quoting=csv.QUOTE_MINIMAL if table.quote else csv.QUOTE_NONE,
-        skipinitialspace=table.trim,
+        quotechar=quote or None,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+        skipinitialspace=trim,
         strict=True,
     )
 
@@ -92,7 +91,7 @@ class _Rows:
         self._layout = layout
         self._lines = lines
         self._record: list[str] = []
-        self._parser = _parser(self._feed(), layout.delimiter, document)
+        self._parser = _parser(self._feed(), layout.delimiter, layout.quote, layout.trim)
         self.batch = Batch("line", layout.names)
         self.size = 0
 
@@ -117,7 +116,7 @@ class _Rows:
         if not lines.waiting and not lines.queue(size):
             return False
         named, quote = len(layout.names), layout.quote
-        spaces = " \t" if self._document.table.trim else ""
+        spaces = " \t" if layout.trim else ""
         while lines.waiting:
             number = lines.number + 1
             record.clear()
@@ -135,9 +134,9 @@ class _Rows:
                     continue
             else:
                 row = [field.strip(spaces) or None for field in fields]
-                if not any(row):
+                if not "".join(fields).strip(" \t"):
                     continue
-            if len(row) != layout.width or any(row[named:]):
+            if len(row) != layout.width or "".join(fields[named:]).strip(" \t"):
                 batch.bad.append(BadRow(number, self._misfit(len(row)), raw.rstrip("\r\n")))
             else:
                 batch.rows.append(row[:named])
@@ -180,7 +179,7 @@ def _told_apart(fields: list[str], raw: str, quote: str, spaces: str) -> list[st
 
 def _head(text: Sequence[str], above: int, delimiter: str, document: Document) -> tuple[list[Line], dict[int, int]]:
     """The first rows under one delimiter, and for each the line on which it ends."""
-    parser = _parser(text, delimiter, document)
+    parser = _parser(text, delimiter, document.table.quote, document.table.trim is not False)
     head, ends, end = [], {}, above
     while end - above < len(text):
         with suppress(csv.Error):
@@ -233,17 +232,22 @@ def _layout(document: Document) -> tuple[Layout | None, int]:
     if not head and table.header:
         return None, 0
     names, last = find_header(head, document, "line")
+    trim = table.trim
+    if trim is None:  # spaces are layout only in a file whose header is laid out with them
+        _, *others = text[last - above - 1 if table.header else 0].rstrip(f"\r\n {delimiter}").split(delimiter)
+        trim = bool(others) and all(heading.startswith((" ", "\t")) for heading in others)
+        document.notes += ["spaces around values dropped"] * trim
     above = ends[last] if table.header else above
     # Exports often end every line with a separator. Only if most lines do so is it no sign of a shifted row.
     padded = Counter(len(line.cells) for line in head if line.number > above and len(line.texts) <= len(names))
     width = max(padded, key=lambda width: (padded[width], -width), default=0)
     line_end = text[0][len(text[0].rstrip("\r\n")) :]
-    return Layout(names, max(width, len(names)), delimiter, table.quote, line_end), above
+    return Layout(names, max(width, len(names)), delimiter, table.quote, line_end, trim), above
 
 
 def _is_misquoted(text: Sequence[str], delimiter: str, document: Document) -> bool:
     try:
-        next(_parser(text, delimiter, document))
+        next(_parser(text, delimiter, document.table.quote, document.table.trim is not False))
     except csv.Error:
         return True
     return False

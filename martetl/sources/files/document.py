@@ -68,6 +68,10 @@ class Document:
     shapes: Callable[[str], str | None] | None = None
     """For a column, a pattern of the values that need no conversion. Without it, no `CleanCsv` may be yielded."""
     notes: list[str] = field(default_factory=list)
+    headings: Sequence[str] = ()
+    """The header's cells, where a file has one among its rows."""
+    units_row: int | None = None
+    """The number of a row below the header that seems to give units."""
     from_http: bool = False
     semicolons: bool = False
     """The file comes from where a point may well separate thousands."""

@@ -8,6 +8,7 @@ from types import ModuleType
 from martetl.errors import ConfigError
 from martetl.project.file_settings import Format
 from martetl.sources.files.document import Batch, CleanCsv, Document
+from martetl.sources.files.header import without_headers
 
 _EXTENSIONS: dict[str, Format] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), "xlsx"),
@@ -43,5 +44,5 @@ def module_for(format_: Format) -> ModuleType:
 
 
 def read(format_: Format, document: Document) -> Iterator[Batch | CleanCsv]:
-    parts: Iterator[Batch | CleanCsv] = module_for(format_).read(document)
-    return parts
+    for part in module_for(format_).read(document):
+        yield without_headers(part, document) if document.headings and isinstance(part, Batch) else part

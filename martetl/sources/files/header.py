@@ -1,4 +1,4 @@
-"""Finds what is not data in a delimited file or a sheet: a title, the header, and a row of totals."""
+"""Finds what is not data in a delimited file or a sheet: a title, the header and its repeats, and totals."""
 
 import re
 from collections import Counter
@@ -11,9 +11,9 @@ from martetl.sources.files.document import BadRow, Batch, Document, column_name,
 from martetl.sources.files.values import as_text
 
 HEAD_ROWS = 100
+_REPEATS = "repeats of the header left out"
 _FIGURE = re.compile(r"[-+(]?\d[\d.,:/ T-]*\)?")
-
-
+_UNIT = re.compile(r"[(\[][^\d()\[\]]{1,12}[)\]]|[$€£¥%]|°[CF]|[kmµ]?g|[kcm]?m|m[lL]|pcs|USD|EUR|GBP|days|years")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum)\W*", re.IGNORECASE)
 
 
@@ -51,10 +51,49 @@ def find_header(head: Sequence[Line], document: Document, unit: str) -> tuple[li
     at = 0 if table.skip_rows is not None else _below_title(head, document)
     if at:
         document.notes.append(f"header on {unit} {head[at].number}")
+    document.headings = head[at].texts
+    if table.skip_rows is None and len(head) > at + 2 and _gives_units(head[at + 1], head[at + 2 : at + 5]):
+        document.units_row = head[at + 1].number
     try:
         return column_names(head[at].texts), head[at].number
     except ValueError as error:
         raise document.error(str(error), f"{unit} {head[at].number}") from None
+
+
+def _gives_units(line: Line, below: Sequence[Line]) -> bool:
+    return all(
+        _UNIT.fullmatch(text) and any(_FIGURE.fullmatch("".join(row.texts[at : at + 1])) for row in below)
+        for at, text in enumerate(line.texts)
+        if text
+    )
+
+
+def _bare(cell: Any) -> str:
+    return "" if cell is None else as_text(cell).strip("\ufeff \t\"'").lower()
+
+
+def without_headers(batch: Batch, document: Document) -> Batch:
+    """Files that were joined, and reports in pages, repeat their header. Some have a row of units below it."""
+    if batch.numbers[:1] == [document.units_row]:
+        reason = "this looks like a row of units; set max_rejects = 1 to leave it out, or `skip_rows` if it is data"
+        batch.bad.append(BadRow(batch.numbers.pop(0), reason, as_text(list(batch.rows.pop(0)))))
+    headings = list(map(_bare, document.headings[-len(batch.names) :]))
+    known, last = set(headings), [row[-1] for row in batch.rows]
+    suspects = {cell for cell in {cell for cell in last if type(cell) is str} if _bare(cell) in known}
+    for at in reversed([at for at, cell in enumerate(last) if cell in suspects] if suspects else []):
+        cells = list(map(_bare, batch.rows[at]))
+        if sorted(cells) != sorted(headings):
+            continue
+        number, row = batch.numbers.pop(at), batch.rows.pop(at)
+        if cells != headings:
+            problem = "the header is repeated with its columns in another order; keep the parts in separate files"
+            raise document.error(problem, f"{batch.unit} {number}")
+        if len(cells) == 1:
+            reason = "this repeats the header; if it is data, set header = false, `skip_rows` and `columns`"
+            batch.bad.append(BadRow(number, reason, as_text(row[0])))
+        elif _REPEATS not in document.notes:
+            document.notes.append(_REPEATS)
+    return batch
 
 
 def without_totals(last: Batch, document: Document) -> Batch:

@@ -1,6 +1,7 @@
 """A JSON document of any size: a list of objects, or an object that holds one."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate, repeat
@@ -9,23 +10,35 @@ from typing import Any
 
 import ijson
 
-from martetl.sources.files.document import MAX_NESTING, MAX_RECORD, Batch, Document
+from martetl.sources.files.document import MAX_NESTING, MAX_RECORD, BadRow, Batch, Document
+from martetl.sources.files.json_keys import Watch
 from martetl.sources.files.records import TOO_DEEP, batches
+from martetl.sources.files.values import as_text
 
 _STEP = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_PAIR = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w", re.IGNORECASE)
+_HALF = re.compile(rb"\\ud(?:[c-f]\w\w|[89ab]\w\w(?=[^\\]|\\[^u]|\\u\w{4}))", re.IGNORECASE)
 
 
 class _Utf8:
     """A text file as the UTF-8 bytes that ijson reads."""
 
-    def __init__(self, text: Any) -> None:
+    def __init__(self, text: Any, document: Document) -> None:
         self._text = text
+        self._document = document
+        self._tail = b""
         self.taken = 0
 
     def read(self, size: int) -> bytes:
         data: bytes = self._text.read(size).encode()
         data = data if self.taken else data.removeprefix(codecs.BOM_UTF8)
         self.taken += len(data)
+        if b"\\" in (recent := self._tail + data):  # ijson would turn half a surrogate pair into another character
+            recent = _PAIR.sub(b"_", recent.replace(b"\\\\", b"_"))
+            if half := _HALF.search(recent):
+                near = recent[max(half.start() - 40, 0) : half.end() + 20].decode(errors="ignore")
+                raise self._document.error(f"{half[0].decode()} is only half a character, in {near!r}")
+        self._tail = recent[-12:]
         return data
 
 
@@ -34,7 +47,7 @@ def _opened(document: Document) -> Iterator[_Utf8]:
     encoding = document.table.encoding
     try:
         with document.path.open(encoding=encoding) as text:
-            yield _Utf8(text)
+            yield _Utf8(text, document)
     except UnicodeError:
         raise document.error(f"this is not {encoding} text; set `encoding` to the one it has") from None
     except SystemError:  # how ijson passes on Python's refusal of an integer of thousands of digits
@@ -74,10 +87,12 @@ def records(document: Document) -> Iterator[tuple[int, Any, int]]:
             raise document.error(TOO_DEEP)
     prefix = _prefix(document)
     with _opened(document) as stream:
-        before = 0
-        for number, record in enumerate(ijson.items(stream, prefix, multiple_values=True), 1):
+        before, watch = 0, Watch()
+        for number, record in enumerate(ijson.items(stream, prefix, watch.object_type, multiple_values=True), 1):
             if stream.taken - before > MAX_RECORD:
                 raise document.error(f"it is larger than the limit of {MAX_RECORD >> 20} MB", f"record {number}")
+            if twice := watch.repeated_in(record):
+                record = BadRow(number, f"the record {twice}", as_text(record))
             yield number, record, stream.taken - before
             before = stream.taken
 

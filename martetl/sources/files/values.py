@@ -16,6 +16,7 @@ import msgspec
 from martetl.db.types import Column, Kind
 from martetl.sources.files.dates import Dates
 from martetl.sources.files.document import MAX_RECORD, Document
+from martetl.sources.files.json_keys import repeated_in_text
 from martetl.sources.files.numbers import Numbers
 from martetl.sources.files.spelling import Survey
 
@@ -130,8 +131,11 @@ def _json(strings_are_documents: bool, value: Any) -> str:
     if isinstance(value, str) and strings_are_documents:
         try:
             msgspec.json.decode(value, type=msgspec.Raw)
+            twice = repeated_in_text(value) if value.count(":") > 1 else None
         except (msgspec.DecodeError, RecursionError):
             raise ValueError("is not JSON") from None
+        if twice:
+            raise ValueError(twice)
         text = value
     else:
         text = json.dumps(str(value)) if isinstance(value, date | time) else encode_json(value).decode()

@@ -38,7 +38,10 @@ def _fields(element: Element) -> dict[str, Any]:
 def _value(element: Element) -> Any:
     if len(element) or ((keys := element.keys()) and any(not key.startswith(_SCHEMA_INSTANCE) for key in keys)):
         return _fields(element)
-    return (element.text or "").strip() or None
+    text = element.text or ""
+    return (
+        text.strip() if text.lstrip(" \t").startswith("\n") else text
+    ) or None  # on lines of its own, it is indented
 
 
 def _records(document: Document) -> Iterator[tuple[int, Any, int]]:

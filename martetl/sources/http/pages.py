@@ -9,7 +9,7 @@ import httpx
 from martetl.project.file_settings import Paging
 from martetl.project.model import Table
 from martetl.sources.files import json_document
-from martetl.sources.files.document import Document, column_name
+from martetl.sources.files.document import BadRow, Document, column_name
 from martetl.sources.files.values import as_text, encode_json
 from martetl.sources.http.client import Client, shown
 
@@ -38,7 +38,9 @@ def records(client: Client, url: httpx.URL, table: Table, scratch: Path) -> Iter
         response = client.download(url, scratch)
         page = Document(scratch, shown(url) + (f", page {len(asked)}" if len(asked) > 1 else ""), table, from_http=True)
         rows, digest = 0, sha256()
-        for _, record, _ in json_document.records(page) if response.status_code != 204 else ():
+        for number, record, _ in json_document.records(page) if response.status_code != 204 else ():
+            if isinstance(record, BadRow):
+                raise page.error(record.reason, f"record {number}")
             line = encode_json(record) + b"\n"
             digest.update(line)
             rows += 1
