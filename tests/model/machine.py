@@ -43,6 +43,8 @@ class Machine(Checks, RuleBasedStateMachine):
         self.loaded_by = {}
         """The run that last published each table."""
         self.may_be_full = set(TABLES)
+        self.altered = set()
+        """Transfers that have yet to take on their source's new columns."""
         self.staged = None
         """The sources' rows as the last run staged them, if it then failed."""
         self.owes_post_etl = False
@@ -121,8 +123,8 @@ class Machine(Checks, RuleBasedStateMachine):
         self.commit_all()
         self.next_key += 1
         self.source.sql(changes.alter(TRANSFERS[table].origin, how).replace("@new", str(self.next_key)))
-        self.may_be_full |= {name for name, one in TRANSFERS.items() if one.origin == TRANSFERS[table].origin}
-        self.may_be_full |= set(SELECTS)
+        self.altered |= {name for name, one in TRANSFERS.items() if one.origin == TRANSFERS[table].origin}
+        self.may_be_full |= self.altered | set(SELECTS)
 
     # The project and the mart
 
@@ -203,7 +205,8 @@ class Machine(Checks, RuleBasedStateMachine):
         for name in ["result"] if self.owes_post_etl else after:
             assert_same(f"a failed run changed {name}", *common(after.get(name, []), before.get(name, [])))
         if resume:
-            assert "staging again" not in self.load(resume=True) or point == "before_stage"
+            said = self.load(resume=True)
+            assert "staging again" not in said or point == "before_stage", said
 
     @precondition(lambda self: self.staged)
     @rule(batch=batches)

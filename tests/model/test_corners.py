@@ -190,3 +190,13 @@ def test_rows_that_a_changed_policy_shows_arrive(shop, cluster, request):
         shop.source.sql(f"ALTER POLICY few ON item USING ({policy})")
         shop.run()
         assert rows(shop, "item") == shop.source.sql(f"SELECT * FROM item WHERE {policy} ORDER BY 1")
+
+
+def test_a_first_row_in_the_null_slice_is_no_false_alarm(shop):
+    shop.source.sql("DELETE FROM item")
+    shop.file("sql/reporting/counted.sql", "SELECT v, count(*) AS n FROM item GROUP BY v")
+    shop.config(ITEMS + '[tables.counted]\nrefresh_by = { v = ["item.v"] }')
+    shop.run()
+    shop.source.sql("INSERT INTO item VALUES ('a', NULL)")
+    [step] = [step for step in shop.run().steps if step.step == "counted"]
+    assert (step.rows_inserted, step.message) == (1, None)

@@ -56,3 +56,24 @@ def test_incremental_equals_initial_on_citus(new_database, tmp_path):
         explore(machine(new_database(), mart, tmp_path / "projects", placement))
     finally:
         mart.close()
+
+
+@pytest.mark.skipif(not CITUS, reason="MARTETL_TEST_CITUS_URL is not set")
+def test_a_reference_table_joined_to_local_ones_sees_this_runs_rows(project, request):
+    project.mart = Db(CITUS)
+    request.addfinalizer(project.mart.close)
+    request.addfinalizer(lambda: project.mart.sql("DROP SCHEMA IF EXISTS copied, copied_stage CASCADE"))
+    project.source.sql("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1), (2, 2)")
+    project.file("sql/reporting/joined.sql", "SELECT id, r.v + l.v AS v FROM shared r JOIN plain l USING (id)")
+    project.config(
+        """[tables]
+        shared = { source = "src", from = "t", reference = true, history = true }
+        plain = { source = "src", from = "t" }""",
+        mart='schema = "copied"\nstage_schema = "copied_stage"',
+    )
+    project.run()
+    project.source.sql("DELETE FROM t WHERE id = 1; UPDATE t SET v = 5; INSERT INTO t VALUES (3, 3)")
+    project.run()
+    assert project.mart.sql("SELECT * FROM copied.joined ORDER BY 1") == [(2, 10), (3, 6)]
+    present = "SELECT id, v FROM copied.shared_history WHERE effective_end_date > now() ORDER BY 1"
+    assert project.mart.sql(present) == [(2, 5), (3, 3)]

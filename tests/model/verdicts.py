@@ -61,7 +61,8 @@ class Checks:
             if name in HISTORIES:
                 self.check_history(name, run_id, found[name], found[f"{name}_history"])
         self.loaded_by |= dict.fromkeys(names, run_id)
-        self.may_be_full -= names
+        self.altered -= names
+        self.may_be_full -= names & TRANSFERS.keys() if self.altered else names
         if self.variant.late_write:
             self.may_be_full |= {"rm_peer", "rm_item"} - names
 

@@ -22,8 +22,13 @@ class CitusSession(PostgresSession):
     is_cluster = True
 
     def configure(self, settings: Mapping[str, str]) -> None:
-        """Citus cannot mix its shortcut to the coordinator's own shards with joins to local tables."""
-        super().configure({"citus.enable_local_execution": "off", **settings})
+        """Over a second connection, a join of a reference table and a local one would miss this transaction's rows."""
+        super().configure({**settings, "citus.enable_local_execution": "on"})
+
+    def analyze(self, relation: Relation, columns: Sequence[str] = ()) -> None:
+        """A reference table is left to autovacuum: ANALYZE would open that second connection."""
+        if self._placements([relation]).get(relation) != Placement(None):
+            self._if_supported(lambda: PostgresSession.analyze(self, relation, columns))
 
     def execute(self, statement: str) -> int:
         try:
