@@ -59,6 +59,11 @@ def commits(statements):
     return [one for one in statements if one.role == "publishing" and one.text.endswith("COMMIT")]
 
 
+def commits_after_hooks(statements):
+    calls = [at for at, one in enumerate(statements) if one.text.startswith("CALL")]
+    return [commits(statements[at:])[0] for at in calls]
+
+
 def cut_each(trials, statements, when, *, for_good=False, offset=0):
     tally = Tally(trials)
     for number, statement in enumerate(statements, offset):
@@ -84,7 +89,7 @@ def test_a_lost_connection(project, proxy, when, retries):
     assert {one.role for one in statements} == {"publishing", "work", "log", "source"}
     role = {("before", 0): "source", ("after", 0): "work", ("before", 2): "publishing", ("after", 2): "log"}
     few = [random.Random(1).choice([one for one in statements if one.role == role[when, retries]])]
-    few += commits(statements)[-2:] if when == "after" else commits(statements)[-2:-1]
+    few += commits_after_hooks(statements) if when == "after" else commits(statements)[-2:-1]
     cut_each(trials, statements if ALL else few, when, offset=retries // 2 + (when == "after"))
 
 

@@ -42,7 +42,8 @@ class CitusSession(PostgresSession):
         if not relations:
             return {}
         rows = self.rows(f"""SELECT w.schema, w.name, column_to_column_name(p.logicalrelid, p.partkey)
-        FROM {named(relations)} JOIN pg_dist_partition p ON p.logicalrelid = c.oid WHERE p.repmodel = 't' OR p.partkey IS NOT NULL""")
+        FROM {named(relations)} JOIN pg_dist_partition p ON p.logicalrelid = c.oid
+        WHERE p.repmodel = 't' OR p.partkey IS NOT NULL""")
         return {Relation(schema, name): Placement(column) for schema, name, column in rows}
 
     def create_schemas(self) -> None:
