@@ -55,6 +55,8 @@ def test_sheets(each):
                 workbook("C3:C4", data={"B2": "n", "C2": "v", "B3": 1, "C3": "x", "B4": 2, "B5": 3}),
                 "",
             ),
+            "noted": ("a.xlsx", workbook(about=[["Exported on Monday"]], data=[["n", "v"], *[[1, "x"]] * 2]), ""),
+            "listed": ("a.xlsx", workbook(codes=[["code"], ["a"]], data=rows), ""),
             "paged": ("a.xlsx", workbook(data=[[None, "n", "v"], [None, 1, "x"]] * 2), ""),
             "headless": ("a.xlsx", workbook(data=[[None, "x"]]), 'header = false\ncolumns = { a = "int", b = "text" }'),
             "several": ("a.xlsx", workbook(old=rows, new=rows), types),
@@ -68,9 +70,10 @@ def test_sheets(each):
     assert [results[name] for name in ("plain", "titled", "named")] == [expected] * 3
     assert results["merged"] == [("1", "x"), ("2", "x"), ("3", None)]
     assert (results["paged"], results["headless"]) == ([("1", "x")] * 2, [(None, "x")])
+    assert results["noted"] == results["paged"]
     assert results["untyped"] == [("1", None, "2026-03-04")]
     words = {"several": ["`sheet`"], "error": ["row 4", "#DIV/0!"], "formula": ["cell B2"], "vast": ["limit"]}
-    assert missing(results, **words, other=["workbook"]) == {}
+    assert missing(results, **words, other=["workbook"], listed=["`sheet`"]) == {}
 
 
 def respelled(content, pattern, replacement):

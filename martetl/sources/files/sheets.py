@@ -75,6 +75,12 @@ def _lines(workbook: Workbook, name: str, document: Document) -> Iterator[Line]:
     )
 
 
+def _is_prose(head: list[Line]) -> bool:
+    """A few sentences, one below the other. A table would start with a short heading."""
+    texts = [[text for text in line.texts if text] for line in head]
+    return len(texts) <= 10 and all(len(row) == 1 and len(row[0].split()) > 2 for row in texts)
+
+
 def _choose(workbook: Workbook, document: Document) -> Iterator[Line]:
     """The sheet that is named, or the only one with data, or the only one with the declared columns."""
     if wanted := document.table.sheet:
@@ -82,14 +88,17 @@ def _choose(workbook: Workbook, document: Document) -> Iterator[Line]:
             if name.strip().lower() == wanted.strip().lower():
                 return _lines(workbook, name, document)
         raise document.error(f"there is no sheet {wanted}.{did_you_mean(wanted, workbook.names)}")
-    found: dict[str, tuple[int, Iterator[Line]]] = {}
+    found: dict[str, Iterator[Line]] = {}
+    declared, tables = [], []
     for name in workbook.visible:
         lines = _lines(workbook, name, document)
         if head := list(islice(lines, HEAD_ROWS)):
-            found[name] = max(declared_in(head, document)), chain(head, lines)
-    named = [name for name in found if found[name][0]] or list(found)
+            found[name] = chain(head, lines)
+            declared += [name] * any(declared_in(head, document))
+            tables += [name] * (not _is_prose(head))
+    named = declared or tables or list(found)
     if len(named) > 1:
         raise document.error(f"the sheets {', '.join(named)} all hold data; choose one with `sheet`")
     if len(found) > 1:
         document.notes.append(f"sheet {named[0]}")
-    return found[named[0]][1] if named else iter(())
+    return found[named[0]] if named else iter(())

@@ -133,6 +133,7 @@ class _Load:
         self._converters: dict[str, Converter] = {}
         self._nearby: Sequence[Any] = ()
         self._rejected = 0
+        self._batch_start = ""
 
     def run(self) -> int:
         sink, landing, document = self._sink, self._sink.landing, self._document
@@ -145,9 +146,16 @@ class _Load:
             if isinstance(part, CleanCsv):
                 rows += self._in_parallel(chain([part], parts))
             else:
-                landing.write(*part)
+                self._write(*part)
                 rows += len(part[1])
         return rows + self._rejected
+
+    def _write(self, columns: list[Column], rows: list[Row]) -> None:
+        try:
+            self._sink.landing.write(columns, rows)
+        except LoadError as error:  # the mart cannot hold a value, and counts only the rows that it was just given
+            error.message = f"{self._document.label}, counting from {self._batch_start}: {error.message}"
+            raise
 
     def _in_parallel(self, parts: Iterator[CleanCsv | tuple[list[Column], list[Row]]]) -> int:
         """Jobs take turns at reading, in the file's order, and send side by side."""
@@ -201,6 +209,7 @@ class _Load:
                     del part.rows[sink.room - len(part.bad) :]
                 sink.room -= min(len(numbers), sink.room)
             if rows := self._converted(part):
+                self._batch_start = f"{part.unit} {part.numbers[0]}"
                 yield [*(sink.columns[name] for name in part.names), *[_FILE] * sink.labelled], rows
             if sink.cut:
                 return

@@ -21,7 +21,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 from martetl.sources.files.document import MAX_RECORD, Document, check_unpacked
 
 MAX_CELLS = 100_000_000
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 19
 _INDEX, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 _FAR_CELL = re.compile(rb'<c r="([A-Z]{2,3})\d+"[^>]*[^/]>')
@@ -50,7 +50,7 @@ class Workbook:
             check_unpacked(document.label, unpacked, document.path.stat().st_size)
             if _INDEX in self._zip.namelist():
                 self._find_parts()
-                self._in_pieces = unpacked > 2 * PIECE_BYTES
+                self._in_pieces = unpacked > 4 * PIECE_BYTES
         with self._packed({}) if self._in_pieces else document.path.open("rb") as stream:
             self._book = CalamineWorkbook.from_filelike(stream)
         self.names = self._book.sheet_names
@@ -130,14 +130,16 @@ class Workbook:
         for block in self._blocks(path, b"row"):
             if not (first := _ROW.search(block)):
                 continue
-            rows, *after = re.split(rb"</(?:\w+:)?sheetData>", block[first.start() :], maxsplit=1)
+            rows = block[first.start() :]
+            if end := b"sheetData>" in rows and re.search(rb"</(?:\w+:)?sheetData>", rows):
+                rows = rows[: end.start()]
             start = b'<row r="%d"></row>' % above if above else b""  # for rows that do not state their numbers
             above = _last_number(rows, above)
             cells = _SHARED_CELL.split(rows)
             cells[1::2] = map(self._texts.inline, cells[1::2])
             sheet = b"".join([b"<worksheet><sheetData>", start, *cells, b"</sheetData></worksheet>"])
             yield CalamineWorkbook.from_filelike(self._packed({path: sheet}))
-            if after:
+            if end:
                 return
 
 
@@ -163,11 +165,8 @@ def _column(letters: bytes) -> int:
 
 
 def _last_number(rows: bytes, above: int) -> int:
-    tags = _ROW.findall(rows)
-    for after, tag in enumerate(reversed(tags)):
-        if number := _NUMBER.search(tag):
-            return int(number[1]) + after
-    return above + len(tags)
+    number = _NUMBER.search((_ROW.findall(rows[-(1 << 14) :]) or _ROW.findall(rows))[-1])
+    return int(number[1]) if number else above + len(_ROW.findall(rows))
 
 
 def _rows(sheet: CalamineSheet) -> Rows:
