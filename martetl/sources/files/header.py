@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from martetl.sources.files.document import BadRow, Batch, Document, column_name, column_names
 from martetl.sources.files.values import as_text
 
 HEAD_ROWS = 100
+_AROUND = "\ufeff \t\"'"
 _REPEATS = "repeats of the header left out"
 _FIGURE = re.compile(r"[-+(]?\d[\d.,:/ T-]*\)?")
 _UNIT = re.compile(r"[(\[][^\d()\[\]]{1,12}[)\]]|[$€£¥%]|°[CF]|[kmµ]?g|[kcm]?m|m[lL]|pcs|USD|EUR|GBP|days|years")
@@ -69,7 +71,7 @@ def _gives_units(line: Line, below: Sequence[Line]) -> bool:
 
 
 def _bare(cell: Any) -> str:
-    return "" if cell is None else as_text(cell).strip("\ufeff \t\"'").lower()
+    return "" if cell is None else as_text(cell).strip(_AROUND).lower()
 
 
 def without_headers(batch: Batch, document: Document) -> Batch:
@@ -78,9 +80,8 @@ def without_headers(batch: Batch, document: Document) -> Batch:
         reason = "this looks like a row of units; set max_rejects = 1 to leave it out, or `skip_rows` if it is data"
         batch.bad.append(BadRow(batch.numbers.pop(0), reason, as_text(list(batch.rows.pop(0)))))
     headings = list(map(_bare, document.headings[-len(batch.names) :]))
-    known, last = set(headings), [row[-1] for row in batch.rows]
-    suspects = {cell for cell in {cell for cell in last if type(cell) is str} if _bare(cell) in known}
-    for at in reversed([at for at, cell in enumerate(last) if cell in suspects] if suspects else []):
+    known, last = set(headings), enumerate(map(itemgetter(-1), batch.rows))
+    for at in reversed([at for at, cell in last if type(cell) is str and cell.strip(_AROUND).lower() in known]):
         cells = list(map(_bare, batch.rows[at]))
         if sorted(cells) != sorted(headings):
             continue

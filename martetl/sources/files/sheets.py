@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
+from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
@@ -44,7 +45,9 @@ def _batches(lines: Iterator[Line], document: Document) -> Iterator[Batch]:
             if len(batch.rows) + len(batch.bad) >= _BATCH_ROWS:
                 yield batch
                 batch = Batch("row", names)
-            outside, cells = [*cells[:margin], *cells[margin + width :]], cells[margin : margin + width]
+            outside = None
+            if margin or len(cells) > width:
+                outside, cells = [*cells[:margin], *cells[margin + width :]], cells[margin : margin + width]
             if CellError in map(type, cells):
                 errors = {at: cell.value for at, cell in enumerate(cells) if isinstance(cell, CellError)}
                 cells = [errors.get(at, cell) for at, cell in enumerate(cells)]
@@ -66,13 +69,16 @@ def _indent(line: Line) -> int:
     return next(at for at, text in enumerate(line.texts) if text)
 
 
+def _is_blank(cells: list[Any]) -> bool:
+    for cell in cells:  # noqa: SIM110 - several times faster than all()
+        if cell is not None and (type(cell) is not str or cell.strip()):
+            return False
+    return True
+
+
 def _lines(workbook: Workbook, name: str, document: Document) -> Iterator[Line]:
     above = document.table.skip_rows or 0
-    return (
-        Line(number, cells)
-        for number, cells in workbook.rows(name)
-        if number > above and any(cell is not None and (type(cell) is not str or cell.strip()) for cell in cells)
-    )
+    return (Line(number, cells) for number, cells in workbook.rows(name) if number > above and not _is_blank(cells))
 
 
 def _is_prose(head: list[Line]) -> bool:

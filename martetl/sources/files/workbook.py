@@ -9,8 +9,9 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from functools import cached_property, lru_cache
+from functools import cached_property
 from io import BytesIO
+from itertools import accumulate, chain
 from tempfile import TemporaryFile
 from typing import Any
 from xml.etree.ElementTree import fromstring
@@ -29,7 +30,7 @@ _CELL_ROW = re.compile(rb'<c r="[A-Z]+(\d+)"[^>]*[^/]>')
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)["']""")
 _ROW = re.compile(rb"<(?:\w+:)?row\b([^>]*)>")
 _NUMBER = re.compile(rb"""\sr=["'](\d+)""")
-_SHARED_TEXT = re.compile(rb"<(?:\w+:)?si(?:\s*/>|\b[^>]*>(.*?)</(?:\w+:)?si>)", re.DOTALL)
+_SHARED_TEXT = re.compile(rb"<(?:\w+:)?si\s*(?:/>|>([^<]*+(?:<(?!/(?:\w+:)?si>)[^<]*+)*+))")
 _SHARED_CELL = re.compile(rb"""t=["']s["'][^<>]*>(?:\s*<f\b[^<]*(?:</f>)?)?\s*<(?:\w+:)?v>\s*(\d+)\s*</(?:\w+:)?v>""")
 
 Rows = Iterator[tuple[int, list[Any]]]
@@ -62,10 +63,9 @@ class Workbook:
 
     def rows(self, name: str) -> Rows:
         merged = self._inspect(name) if self._parts else []
-        if self._in_pieces:
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for book in self._pieces(name))
-            return _unmerged((row for sheet in sheets for row in _rows(sheet)), merged)
-        return _unmerged(_rows(self._book.get_sheet_by_name(name, load_merged_cells=False)), merged)
+        books = self._pieces(name) if self._in_pieces else [self._book]
+        rows = chain.from_iterable(_rows(book.get_sheet_by_name(name, load_merged_cells=False)) for book in books)
+        return _unmerged(rows, merged) if merged else rows
 
     def _find_parts(self) -> None:
         paths, self._strings = {}, None
@@ -136,7 +136,7 @@ class Workbook:
             start = b'<row r="%d"></row>' % above if above else b""  # for rows that do not state their numbers
             above = _last_number(rows, above)
             cells = _SHARED_CELL.split(rows)
-            cells[1::2] = map(self._texts.inline, cells[1::2])
+            cells[1::2] = self._texts.inline(cells[1::2])
             sheet = b"".join([b"<worksheet><sheetData>", start, *cells, b"</sheetData></worksheet>"])
             yield CalamineWorkbook.from_filelike(self._packed({path: sheet}))
             if end:
@@ -150,14 +150,17 @@ class _SharedTexts:
         self._file = stack.enter_context(TemporaryFile())  # noqa: SIM115
         self._ends = array("Q", [0])
         for block in blocks:
-            for text in _SHARED_TEXT.findall(block):
-                self._ends.append(self._ends[-1] + self._file.write(text))
-        self.inline = lru_cache(maxsize=4096)(self._inline)
+            texts = _SHARED_TEXT.findall(block)
+            self._ends.extend(accumulate(map(len, texts), initial=self._ends.pop()))
+            self._file.write(b"".join(texts))
 
-    def _inline(self, number: bytes) -> bytes:
-        at = int(number)
-        start = self._file.seek(self._ends[at])
-        return b't="inlineStr"><is>%s</is>' % self._file.read(self._ends[at + 1] - start)
+    def inline(self, numbers: list[bytes]) -> Iterator[bytes]:
+        """For each text's number, what a cell that holds the text itself has in its place."""
+        seek, read, ends, cells = self._file.seek, self._file.read, self._ends, {}
+        for number in dict.fromkeys(numbers):
+            at = int(number)
+            cells[number] = b't="inlineStr"><is>%s</is>' % read(ends[at + 1] - seek(ends[at]))
+        return map(cells.__getitem__, numbers)
 
 
 def _column(letters: bytes) -> int:
