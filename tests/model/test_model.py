@@ -22,7 +22,7 @@ pytestmark = pytest.mark.timeout(SECONDS + 600)
 
 
 def explore(mart_machine):
-    examples, steps = (10, 15) if SECONDS else (3, 6)
+    examples, steps = (10, 15) if SECONDS else (4, 9)
     limits = settings(
         max_examples=examples,
         stateful_step_count=steps,
@@ -39,7 +39,7 @@ def explore(mart_machine):
             print(f"up to seed {number}: {dict(mart_machine.totals)}", flush=True)
         if time.monotonic() > deadline:
             break
-    assert mart_machine.totals["tables by changes"]
+    assert mart_machine.totals["tables by changes"] > 50
 
 
 def test_incremental_equals_initial(new_database, tmp_path):
