@@ -55,10 +55,13 @@ def verify(
 
 
 @contextmanager
-def open_project(project: str | Path = ".") -> Iterator["OpenProject"]:
-    """A project with a connection to its mart, for reading the log and the tables."""
+def open_project(project: str | Path = ".", *, mart_only: bool = False) -> Iterator["OpenProject"]:
+    """A project with a connection to its mart, for reading the log and the tables.
+
+    With `mart_only`, the variables that only sources and notifiers use need not be set.
+    """
     from martetl.run.reading import OpenProject
 
-    loaded = load_project(project)
+    loaded = load_project(project, mart_only=mart_only)
     with open_mart(loaded.mart, loaded.root) as (backend, mart), closing(backend.connect("read")) as session:
         yield OpenProject(loaded, mart, backend, session)

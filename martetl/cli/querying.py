@@ -31,7 +31,7 @@ def sql(folder: Path, query: str, as_csv: bool, as_json: bool) -> None:
             query = sys.stdin.buffer.read().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise click.UsageError("standard input is not UTF-8") from None
-    with martetl.open_project(folder) as opened, opened.query(query) as (columns, rows):
+    with martetl.open_project(folder, mart_only=True) as opened, opened.query(query) as (columns, rows):
         if as_json:
             _write_json(columns, rows)
         elif not columns:

@@ -70,7 +70,7 @@ def verify(folder: Path, /, as_json: bool, **asked: Any) -> None:
 @click.pass_obj
 def stop(folder: Path, timeout: float, as_json: bool) -> None:
     """Cancel the running load, from any machine, and wait for its outcome."""
-    with martetl.open_project(folder) as opened:
+    with martetl.open_project(folder, mart_only=True) as opened:
         stopped = opened.stop(timeout)
     if as_json:
         say_json({"run": stopped})

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.pass_obj
 def status(folder: Path, max_age: float | None, runs: int, as_json: bool) -> None:
     """Show how fresh each table is, the latest runs, and what is running now."""
-    with martetl.open_project(folder) as opened:
+    with martetl.open_project(folder, mart_only=True) as opened:
         found = opened.status(runs, max_age)
     if as_json:
         say_json(found)
@@ -94,7 +94,7 @@ def logs(
     if prune is not None and (run_id or errors or pattern or phase or follow):
         raise click.UsageError("--prune goes by age alone, so it cannot be combined with a filter or --follow")
     wanted = StepFilter(errors, pattern, phase)
-    with martetl.open_project(folder) as opened:
+    with martetl.open_project(folder, mart_only=True) as opened:
         if prune is not None:
             pruned = opened.prune(prune)
             return say_json({"pruned": pruned}) if as_json else say(f"Deleted the log of {counted(pruned, 'run')}.")
@@ -131,7 +131,7 @@ def stats(folder: Path, run_id: int | None, as_json: bool) -> None:
     """Show a run's statistics as a tree."""
     from martetl.cli import steps
 
-    with martetl.open_project(folder) as opened:
+    with martetl.open_project(folder, mart_only=True) as opened:
         run = opened.run(run_id)
         tree = steps.statistics(opened.steps(run))
     if as_json:

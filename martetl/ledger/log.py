@@ -62,6 +62,16 @@ def publication(ledger: Ledger, session: Session, run_id: int) -> tuple[datetime
     return (rows[0][1], rows[0][2]) if rows else (None, None)
 
 
+def unfinished_post_etl(ledger: Ledger, session: Session) -> int | None:
+    """The last run to publish, if its post-ETL did not commit and no ordinary run has staged anything since."""
+    for run_id, _, post_etl_at in ledger.select(
+        session, "etl_publication", session.dialect.limit("ORDER BY run_id DESC", 1)
+    ):
+        staged_since = f"WHERE run_id > {run_id} AND hook IS NULL"
+        return None if post_etl_at or ledger.select(session, "etl_stage_log", staged_since) else int(run_id)
+    return None
+
+
 def before_stage_committed(ledger: Ledger, session: Session, run_id: int) -> bool:
     return bool(ledger.select(session, "etl_before_stage", f"WHERE run_id = {run_id}"))
 

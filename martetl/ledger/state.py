@@ -29,6 +29,8 @@ class TableState(Struct, frozen=True, omit_defaults=True):
     rows: int = 0
     """By martetl's own count, which leaves out others' writes."""
     key: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()
+    """The columns that it filled."""
     signature: str = ""
     """Of the settings and SQL that shape the rows."""
     stamp: str | None = None

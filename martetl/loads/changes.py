@@ -182,15 +182,15 @@ class ChangeSet:
     def listed(self, change: str, alias: str) -> str:
         """A condition: the row of the table (t) or the stage table (s) is in the change set with this change."""
         target, spell = self.target, self.target.dialect
+        chosen = f"c.etl_change = '{change}' AND c.etl_pass = {self.number}"
+        if target.by_key and alias == "t":
+            return target.in_changes("t", chosen)
         if not target.by_key:
             same = spell.is_row(alias, "c.etl_row") + (
                 f" AND {spell.equal([target.spread], 'c', alias)}" if target.spread else ""
             )
-        elif alias == "s":
-            same = " AND ".join(f"c.{spell.quote(name)} = {target.values[name]}" for name in target.key)
         else:
-            same = spell.equal(target.key, "c", "t")
-        chosen = f"c.etl_change = '{change}' AND c.etl_pass = {self.number}"
+            same = " AND ".join(f"c.{spell.quote(name)} = {target.values[name]}" for name in target.key)
         return f"EXISTS (SELECT 1 FROM {self._table('changes')} c WHERE {chosen} AND {same})"
 
     def delete(self, moment: datetime) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from martetl.db.backend import Row, Session
 from martetl.db.types import Column, Kind, Relation
 from martetl.errors import DatabaseError, LoadError, TransientError
-from martetl.loads.changes import Counts
+from martetl.loads.changes import ChangeSet, Counts
 from martetl.loads.extract import FILE_COLUMN
 from martetl.loads.target import Target
 from martetl.project import sqltext
@@ -117,6 +117,19 @@ def limit_deletes(session: Session, target: Target, counts: Counts, believed: in
             f"this run would delete {lost:,} of its {rows:,} rows. If the source is right, run with --force or raise"
             f" tables.{target.name}.max_delete_percent."
         )
+
+
+def keep_users_values(session: Session, changes: ChangeSet, columns: Sequence[str]) -> None:
+    """A change of key must not cost the values in the user's own columns."""
+    spell = session.dialect
+    for name in columns:
+        if rows := session.count(
+            changes.target.relation, f"t.{spell.quote(name)} IS NOT NULL AND {changes.listed('D', 't')}"
+        ):
+            raise LoadError(
+                f"its key changed, and {rows:,} rows that cannot be matched would lose their values in your column"
+                f" {name}. Fill the new key columns of those rows yourself, or run with --force."
+            )
 
 
 def offenders(session: Session, target: Target, check: Check) -> str | None:

@@ -39,8 +39,7 @@ def record_versions(
     same_key, current = spell.equal(target.key, "t", "h"), f"h.effective_end_date = {end}"
 
     def among_changes(alias: str) -> str:
-        listed = f"SELECT 1 FROM {spell.table(target.changes)} c WHERE {spell.equal(target.key, 'c', alias)}"
-        return f" AND EXISTS ({listed})" if only_changes else ""
+        return f" AND {target.in_changes(alias)}" if only_changes else ""
 
     close = (
         f"UPDATE {past} h SET effective_end_date = {now} WHERE {current}{among_changes('h')}\n"

@@ -30,8 +30,12 @@ class Slices:
         return " UNION ".join(parts)
 
     def collect(self) -> str:
-        query = f"SELECT {self._name}, 0 FROM ({self._changed()}) v"
+        """Without NULL, which a distribution column cannot hold."""
+        query = f"SELECT {self._name}, 0 FROM ({self._changed()}) v WHERE {self._name} IS NOT NULL"
         return self.target.dialect.insert(self.target.cover, [self.column, "etl_spot"], query)
+
+    def null_changed(self) -> str:
+        return f"SELECT 1 FROM ({self._changed()}) v WHERE {self._name} IS NULL"
 
     def add_spot_checks(self, rows: int) -> str:
         """A few untouched slices are recomputed too: a difference there shows that the assertion is false."""

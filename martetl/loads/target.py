@@ -86,6 +86,14 @@ class Target:
         """The table's columns that the change table has under their own names."""
         return list(dict.fromkeys([*self.key, *self.tracked, *filter(None, [self.spread])]))
 
+    def in_changes(self, alias: str, chosen: str = "1 = 1") -> str:
+        """A condition: the row's key is among the `chosen` rows of the change table."""
+        spell, key = self.dialect, self.key
+        rows = f"FROM {spell.table(self.changes)} c WHERE {chosen}"
+        if self.settings.reference:  # Citus cannot write such a table by a correlated subquery on a local one
+            return f"({spell.names(key, alias)}) IN (SELECT {spell.names(key, 'c')} {rows})"
+        return f"EXISTS (SELECT 1 {rows} AND {spell.equal(key, 'c', alias)})"
+
     def old(self, name: str) -> str:
         return fitted(f"old_{name}", self.dialect.name_limit)
 

@@ -78,8 +78,11 @@ def config_text(root: Path) -> str:
     return read_text(root, root / CONFIG)
 
 
-def load_project(folder: str | Path) -> Project:
-    """Read the project in `folder`, or raise a `ConfigError` that lists every problem found."""
+def load_project(folder: str | Path, *, mart_only: bool = False) -> Project:
+    """Read the project in `folder`, or raise a `ConfigError` that lists every problem found.
+
+    With `mart_only`, nothing but the mart will be reached, so the variables of sources and notifiers need not be set.
+    """
     from martetl.project.rules import problems_of
 
     root = Path(folder).resolve()
@@ -90,6 +93,7 @@ def load_project(folder: str | Path) -> Project:
         raise ConfigError(f"{CONFIG}: {error}.{_hint(text, str(error))}") from None
     problems: list[str] = []
     raw = expanded(parsed, "", problems)
+    problems = [problem for problem in problems if not (mart_only and problem.startswith(("sources.", "notifiers.")))]
     known = ["mart", "hooks", "params", *NAMED_SECTIONS]
     for key, value in list(raw.items()):
         if key not in known or not isinstance(value, dict):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
 
 from martetl.errors import did_you_mean
 from martetl.project import sqltext
@@ -20,7 +22,7 @@ _DEFAULTS = Table()
 
 
 def problems_of(project: Project) -> list[str]:
-    in_config = [*_connections(project), *_steps(project)]
+    in_config = [*_connections(project), *_steps(project), *_exports(project)]
     for name, table in project.tables.items():
         in_config += (f"tables.{name}{problem}" for problem in _table(project, name, table))
     return [f"{CONFIG}: {problem}" for problem in in_config] + list(_files(project))
@@ -67,6 +69,19 @@ def _steps(project: Project) -> Iterator[str]:
         for name, settings in getattr(project, section).items():
             for earlier in () if _has_wildcards(project) else set(settings.after) - steps:
                 yield f"{section}.{name}.after: {_unknown('step', earlier, steps)}"
+
+
+def _exports(project: Project) -> Iterator[str]:
+    written: dict[Path, str] = {}
+    for name, export in project.exports.items():
+        path = (project.root / export.path).resolve()
+        if written.setdefault(path, name) != name:
+            yield f"exports.{name}.path: exports.{written[path]} writes the same file"
+        for reader, table in project.transfers.items():
+            source = project.sources.get(table.source or "")
+            inside = source and source.path and path.is_relative_to((project.root / source.path).resolve())
+            if inside and any(fnmatch(path.name.lower(), Path(pattern).name.lower()) for pattern in table.from_):
+                yield f"exports.{name}.path: tables.{reader} reads that file. Export to another folder."
 
 
 def _table(project: Project, name: str, table: Table) -> Iterator[str]:

@@ -29,7 +29,7 @@ def expanded(value: Any, place: str, problems: list[str]) -> Any:
         text = os.environ.get(name) if default is None else os.environ.get(name) or default
         if text is None:
             problems.append(f"{place}: the environment variable {name} is not set")
-            return ""
+            return "unset"
         if _SECRET_NAME.search(name) or is_header:
             secrets.remember(text)
         in_password = is_url and _IN_PASSWORD.fullmatch(value, 0, match.start()) and "@" in value[match.end() :]

@@ -39,6 +39,8 @@ class Context:
     """Tables that turned out to need a full read, and why."""
     after_commit: list[Callable[[], None]] = field(default_factory=list)
     """Called, in order, once both transactions have committed."""
+    retired: dict[Relation, str | None] = field(default_factory=dict)
+    """Tables that are no longer in the project, with their stamps when they were last loaded."""
     in_transaction: bool = False
     first_step_of_transaction: int = 0
 

@@ -1,11 +1,12 @@
 """The files of sql/schema/ and sql/procedures/, which run when their text changes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from martetl.errors import DatabaseError
 from martetl.project import sqltext
 from martetl.project.sqlfiles import SqlFile
 from martetl.run.context import Context
+from martetl.run.user_steps import routine_name
 
 _NOT_YET_THERE = ("42P01", "42703", "42704")
 
@@ -31,6 +32,7 @@ class Definitions:
                 self.waits[file] = own & ({file.name} | self._tables_in(file))
                 self.waits[file].update(*(w for other, w in self.waits.items() if self.creates[other] & named))
         self.procedures = [file for file in project.folder("procedures") if done.get(file.path) != file.digest]
+        self._changed = set(self.procedures)
 
     def _tables_in(self, file: SqlFile) -> set[str]:
         """CREATE INDEX, GRANT and their like name a table after ON."""
@@ -43,10 +45,23 @@ class Definitions:
         }
         return after_on | {name[-1] for name in sqltext.relations(file.text, dialect)}
 
+    def _created_by(self, files: Iterable[SqlFile]) -> set[str]:
+        return {name for file in files for name in sqltext.created(file.text, self.context.project.dialect)}
+
     @property
     def awaited_routines(self) -> set[str]:
-        dialect = self.context.project.dialect
-        return {name for file in (*self.procedures, *self.waits) for name in sqltext.created(file.text, dialect)}
+        return self._created_by([*self.procedures, *self.waits])
+
+    @property
+    def defined_routines(self) -> set[str]:
+        return self._created_by([*self.context.project.folder("procedures"), *self.waits])
+
+    def install_again(self, hooks: Collection[str]) -> None:
+        """Run the procedure files that create these hooks, unless they have yet to run or just did."""
+        names = {routine_name(hook) for hook in hooks}
+        files = (file for file in self.context.project.folder("procedures") if file not in self._changed)
+        self.procedures += [file for file in files if names & self._created_by([file])]
+        self.install_procedures("setup", last_chance=False)
 
     def run_ready(self, ready: Collection[str], phase: str) -> list[SqlFile]:
         """Run the schema files that wait for nothing but `ready` tables."""

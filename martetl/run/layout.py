@@ -62,6 +62,7 @@ class Layout:
         self.columns = [column for column in self.columns if column.name != ACTION_COLUMN]
         self.key: tuple[str, ...] = ()
         self.keys_as_read: Relation | None = None
+        self.users_columns: list[str] = []
         self.types: dict[str, str] = {}
 
     def drift(self, relation: Relation, *, exists: bool = True) -> Drift:
@@ -89,6 +90,8 @@ class Layout:
             return False
         self._alter(found)
         changed = bool(self.notes)
+        if not self.state.run_id and not self.state.created:
+            self.notes.append("loaded in place, since it already existed")
         loaded = {column.name for column in self.columns}
         if gone := [
             name for name in self.state.own_types if name in found.by_name and name not in {*loaded, DELETED_COLUMN}
@@ -202,6 +205,10 @@ class Layout:
             self.settings.distribute_by if session.is_cluster else None,
             DELETED_COLUMN in stored and (self.settings.deletes == "flag" or self.state.created),
         )
+        ours = {*self.target.stored, *self.state.loaded, DELETED_COLUMN}
+        self.users_columns = [
+            column.name for column in found.columns if column.name not in ours and not column.generated
+        ]
         large = self.newborn or max(self.state.rows, self.staged.rows if self.staged else 0) >= MANY_ROWS
         tables = {self.target.changes: self.target.change_types}
         if self.shape:
@@ -239,6 +246,7 @@ class Layout:
                 f"tables.{self.plan.name}.history: needs the column name {clash[0]} for itself. Use `rename`."
             )
         drift, index = self.drift(self.history, exists=bool(found)), (*self.key, "effective_end_date")
+        drift.done = []  # it follows the table, whose notes say it all
         if found:
             drift.mirror_columns(found.by_name, table.columns)
         else:

@@ -9,6 +9,7 @@ from martetl.ledger.records import StepRecord
 from martetl.loads import checks
 from martetl.loads.changes import ChangeSet, Counts
 from martetl.loads.extract import EVERYTHING, NOTHING, Cover
+from martetl.loads.pairing import fill_new_columns
 from martetl.loads.slices import Slices
 from martetl.loads.work import MANY_ROWS, ready_for_joins
 from martetl.run.foreign_keys import ForeignKeys
@@ -28,6 +29,7 @@ class TableLoad:
         self.saved_old_rows = False
         self.postponed: Callable[[], None] | None = None
         self._changes_as_view = ""
+        self._filled = 0
         self._counts = Counts()
         """Of the last comparison."""
 
@@ -96,10 +98,8 @@ class TableLoad:
         session, target = self.context.session, self.target
         if self.passes > 1:
             self._execute(f"DELETE FROM {self._table('cover')}")
-        count = self._execute(slices.collect())
-        with_null = bool(
-            self._execute(f"DELETE FROM {self._table('cover')} WHERE {target.dialect.quote(slices.column)} IS NULL")
-        )
+        with_null = session.exists(slices.null_changed())
+        count = self._execute(slices.collect()) + with_null
         self._execute(slices.add_spot_checks(self.layout.state.rows))
         ready_for_joins(session, target.cover, [slices.column], count + 1)
         step.add_detail(f"{count:,} slices of {slices.column}")
@@ -172,6 +172,8 @@ class TableLoad:
     def _compare(self, cover: Cover, rows: int) -> ChangeSet:
         session, target = self.context.session, self.target
         is_empty = not self.layout.state.rows and not session.exists(f"SELECT 1 FROM {self._table('relation')}")
+        if cover.kind == "everything" and not is_empty and not target.by_key and self.passes == 1:
+            self._fill_new_columns()
         changes = ChangeSet(target, NOTHING if is_empty else cover, self.passes, all_rows_new=is_empty)
         if changes.inserts_all and rows >= MANY_ROWS and self.layout.staged and session.pristine([target.changes]):
             self._mirror_changes(changes.all_new())
@@ -190,6 +192,14 @@ class TableLoad:
                 session.index_for_joins(target.changes, target.key)
         return changes
 
+    def _fill_new_columns(self) -> None:
+        target, before = self.target, self.layout.state.loaded
+        old = [name for name in target.stored if name in before]
+        in_place = target.settings.new_columns != "recreate" and not self.context.session.is_cluster
+        if in_place and old and len(old) < len(target.stored) and target.settings.action == "merge":
+            self._filled = self._execute(fill_new_columns(target, old, twins_alike=len(old) == len(before)))
+            self.stamps.forget(target.relation)
+
     def _index_stage(self, rows: int) -> None:
         """Where the planner may take a few rows for one, it must not scan the stage table for each."""
         if self.target.by_key and rows > 5 * _FEW_ROWS:
@@ -206,6 +216,9 @@ class TableLoad:
                 self.layout.state.rows,
                 first_load=not self.layout.state.run_id and self.passes == 1,
             )
+        rekeyed = target.as_bag and target.key and target.settings.new_columns != "recreate"
+        if rekeyed and counts.deleted and not context.options.force and context.options.mode != "verify":
+            checks.keep_users_values(session, changes, self.layout.users_columns)
         if any(counts):
             self._write(step, changes, counts, rows)
         if target.as_bag and target.key:
@@ -214,7 +227,8 @@ class TableLoad:
             self._born(rows)
         elif sum(counts) > max(_FEW_ROWS, self.layout.state.rows // 5):
             session.analyze(target.relation)
-        return counts
+        filled, self._filled = self._filled, 0
+        return counts._replace(updated=counts.updated + filled)
 
     def _write(self, step: StepRecord, changes: ChangeSet, counts: Counts, rows: int) -> None:
         context, session, target = self.context, self.context.session, self.target

@@ -1,9 +1,11 @@
 """Steps 0 and 2: from what the mart holds to a plan, and from the plan to filled stage tables."""
 
 import json
+import re
 from collections.abc import Collection
 
-from martetl.ledger import state
+from martetl.errors import ConfigError
+from martetl.ledger import log, state
 from martetl.ledger.records import RunRecord
 from martetl.ledger.state import TableState
 from martetl.project.points import POINTS
@@ -33,20 +35,51 @@ class Preparation:
                 ledger.delete(session, "etl_table", session.dialect.among("table_name", self.stock.dropped))
         self.definitions = self.stock.definitions()
         self.requests: dict[str, Request] = {}
+        context.retired = {
+            work.published(name): one.stamp for name, one in states.items() if name not in self.stock.targets
+        }
+        if context.options.select:
+            self.plan()  # a mistyped name must cost nothing
         if not (failed and failed.published_at):
+            self._mind_unfinished_post_etl()
             lent = {work.of(kind, name) for kind in ("stg", "cover") for name in context.project.transfers if failed}
             with context.naming_blockers():
                 work.clear(session, {*self.stock.targets, *states}, keep=lent)
+
+    def _mind_unfinished_post_etl(self) -> None:
+        """The work tables are about to be emptied, and with them the changes that a failed post-ETL never saw."""
+        context, project = self.context, self.context.project
+        owed = log.unfinished_post_etl(context.ledger, context.session)
+        if not owed:
+            return
+        hooks = project.hooks["after_etl"]
+        texts = [
+            routine.source for routine in context.session.routines({h.procedure for h in hooks if h.procedure}).values()
+        ]
+        texts += [file.text for file in (*project.folder("post_etl"), *(project.folder("procedures") if hooks else ()))]
+        tasks = any(hook.task for hook in hooks) or any(task.phase == "post_etl" for task in project.tasks.values())
+        if not tasks and not re.search(r"\b(chg|stg)_", " ".join(texts), re.IGNORECASE):
+            return
+        loss = f"the post-ETL of run {owed} never finished, and"
+        if context.options.rehearsal:
+            raise ConfigError(f"{loss} this would empty the chg_ tables that it needs. First: martetl run --resume")
+        context.journal.record("setup", "post-ETL", "IGNORED", f"{loss} it will not see that run's chg_ and stg_ rows")
 
     def define(self) -> None:
         """Run the changed files of sql/schema/ and sql/procedures/ that wait for no table, and find the hooks."""
         self.definitions.run_ready((), "setup")
         self.definitions.install_procedures("setup", last_chance=False)
-        self._resolve_hooks(self.definitions.awaited_routines)
+        self._resolve_hooks(self.definitions.defined_routines)
+        if missing := self._missing_hooks():  # someone dropped them
+            self.definitions.install_again(missing)
+            self._resolve_hooks(self.definitions.awaited_routines)
+
+    def _missing_hooks(self) -> set[str]:
+        hooks = (hook for hooks in self.context.project.hooks.values() for hook in hooks if hook.procedure)
+        return {hook.procedure for hook in hooks if hook.procedure not in self.context.routines}
 
     def resolve_awaited_hooks(self) -> None:
-        hooks = (hook for hooks in self.context.project.hooks.values() for hook in hooks if hook.procedure)
-        if any(hook.procedure not in self.context.routines for hook in hooks):
+        if self._missing_hooks():
             self._resolve_hooks(())
 
     def _resolve_hooks(self, later: Collection[str]) -> None:

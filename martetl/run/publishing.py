@@ -112,7 +112,12 @@ class Publisher:
         name = layout.plan.name
         before = self.states.get(name, layout.state)
         self._changed |= {name} if any(counts) else set()
-        return replace(before, key=layout.key, rows=max(before.rows + counts.inserted - counts.deleted, 0))
+        return replace(
+            before,
+            key=layout.key,
+            loaded=tuple(layout.target.stored),
+            rows=max(before.rows + counts.inserted - counts.deleted, 0),
+        )
 
     def _was_written(self, layout: Layout) -> bool:
         """Whether a user's step has written the table ahead of its load, which must then look at all its rows."""

@@ -1,5 +1,6 @@
 """`martetl init --from URL`: a config that loads every table of an existing database."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from martetl.errors import ConfigError
 from martetl.project.model import Mart, Source
 from martetl.project.rules import RESERVED
 from martetl.project.variables import expanded, safe_url
-from martetl.secrets import hide
+from martetl.secrets import hide, remember
 
 PASSWORD_VARIABLE = "SOURCE_PASSWORD"
 _PASSWORDS = (
@@ -52,7 +53,7 @@ def scaffold(url: str) -> Scaffold:
     if path and Path(path).is_file():
         url = f"{scheme}:///{Path(path).resolve()}"
     problems: list[str] = []
-    source = Source(url=expanded(url, "--from url", problems))
+    source = Source(url=expanded(url, "--from url", problems), password=_exported_password(url))
     if problems or not re.search(r"://|=", source.url) or source.url.startswith("http"):
         raise ConfigError("\n".join(problems) or "--from: needs a database's URL, such as postgresql://user@host/shop")
     with closing(open_source("source", source, Mart(), None, Path.cwd())) as db:
@@ -65,7 +66,7 @@ def scaffold(url: str) -> Scaffold:
         public = pattern.sub(r"\g<kept>", public).strip(" ?&")
     if public == whole and hide(url) != url and "${" not in url:
         raise ConfigError("--from: the URL holds a secret that a config should not. Give it as '${NAME}' instead.")
-    password = f'password = "${{{PASSWORD_VARIABLE}}}"\n' * (public != whole)
+    password = f'password = "${{{PASSWORD_VARIABLE}}}"\n' * bool(public != whole or source.password)
     lines, loaded, left_out = [_HEAD.format(url=_toml(public), password=password)], 0, []
     for name, one, table in zip(_names(listed), listed, described, strict=True):
         section = [
@@ -81,6 +82,13 @@ def scaffold(url: str) -> Scaffold:
             lines += [*section, *_offers(table), ""]
             loaded += 1
     return Scaffold("\n".join(lines), loaded, bool(password), left_out)
+
+
+def _exported_password(url: str) -> str | None:
+    """The variable that the config will name serves now too, so that no password need be typed."""
+    has_own = any(pattern.search(url) for pattern in _PASSWORDS) or "${" in url
+    remember(password := None if has_own else os.environ.get(PASSWORD_VARIABLE))
+    return password
 
 
 def _toml(value: str | tuple[str, ...]) -> str:

@@ -241,6 +241,7 @@ class Staging:
         if not landing.columns:
             landing.declare(tables[0].state.source_columns or [Column(FILE_COLUMN)])
         filled, columns = landing.finish(), tuple(landing.columns.values())
+        complete = complete or extract.cover.kind == "everything"
         for table in tables:
             rows, volatile = filled[table.name]
             self.staged[table.name] = Staged(extract, rows, columns, step.rows_read or 0, volatile, complete)

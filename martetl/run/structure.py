@@ -192,6 +192,11 @@ class Structure:
                     f" Move it to sql/post_etl/."
                 )
             self._check_refresh_by(layout, layout.shape)
+            for relation, stamp in session.stamps(layout.shape.reads & self.context.retired.keys()).items():
+                if stamp == self.context.retired[relation]:
+                    stale = f"it reads {relation.name}, which is no longer in the project, so nothing loads it"
+                    advice = "to keep it as it is, put it back with enabled = false"
+                    self.context.journal.record("structure", name, "IGNORED", f"{stale}; {advice}")
         self.foreign_keys = session.foreign_keys()
         computed = {layout.relation for layout in self.layouts.values() if layout.shape}
         for at, key in enumerate(self.foreign_keys):

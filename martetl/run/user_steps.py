@@ -51,6 +51,11 @@ def missing_hook(context: Context, point: str, name: str) -> DatabaseError:
     )
 
 
+def routine_name(hook: str) -> str:
+    """A hook's name as CREATE PROCEDURE would have it."""
+    return hook.lower().rpartition(".")[2].rstrip("(); ")
+
+
 def resolve_hooks(context: Context, later: Collection[str] = ()) -> None:
     """Find every hook before any data moves. Those named in `later` are installed once the tables exist."""
     hooks = [(point, hook) for point, hooks in context.project.hooks.items() for hook in hooks if hook.procedure]
@@ -62,7 +67,7 @@ def resolve_hooks(context: Context, later: Collection[str] = ()) -> None:
                 context.session.routines([hook.procedure])
         raise
     for point, hook in hooks:
-        awaited = point != "before_stage" and hook.procedure.lower().rpartition(".")[2] in later
+        awaited = routine_name(hook.procedure) in later
         if hook.procedure not in context.routines and hook.on_missing == "fail" and not awaited:
             with context.journal.step(PHASE_OF[point], hook.name, point):
                 raise missing_hook(context, point, hook.procedure)
@@ -133,6 +138,9 @@ class UserSteps:
         context = self.context
         if hook.task:
             self.task(hook.task, PHASE_OF[point], point, hook)
+        elif hook.procedure not in context.routines and hook.on_missing == "fail":
+            with context.journal.step(PHASE_OF[point], hook.name, point):
+                raise missing_hook(context, point, hook.procedure)
         elif hook.procedure not in context.routines:
             context.journal.record(
                 PHASE_OF[point], hook.name, "IGNORED", 'it does not exist (on_missing = "ignore")', point

@@ -128,11 +128,6 @@ class StageLanding(Landing):
         with ThreadPoolExecutor(self.workers) as threads:
             list(threads.map(work, jobs))
 
-    def discard(self, condition: str) -> None:
-        with self.session() as session:
-            session.execute(f"DELETE FROM {session.dialect.table(self.relation)} WHERE {condition}")
-            self.rows = session.count(self.relation)
-
     def reject(self, reject: Reject) -> None:
         self.rejected += 1
         if self.rejected > self.table.max_rejects:

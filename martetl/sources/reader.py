@@ -90,10 +90,6 @@ class Landing(ABC):
         """Run jobs side by side, each with a session of its own. A job appends rows and returns how many."""
 
     @abstractmethod
-    def discard(self, condition: str) -> None:
-        """Remove landed rows, to read a file again by a slower path after `load` failed part of the way."""
-
-    @abstractmethod
     def reject(self, reject: Reject) -> None:
         """Keep a bad row in `etl_reject`, or raise `LoadError` once there are more than `max_rejects`."""
 

@@ -161,3 +161,50 @@ def test_the_advice_after_a_failure_is_no_loop(project):
     project.config(RM_CASE + 'checks = ["id > 1"]')
     assert "If you mend the source instead: martetl" in project.cli("run", expect=1).stderr
     assert "Try again" not in project.cli("run", "--select", "nothing", expect=2).stderr
+
+
+def test_nothing_but_an_ordinary_run_takes_the_changes_from_a_failed_post_etl(project):
+    failed_run(project, "after_etl")
+    for command in (["verify"], ["run", "--dry-run"], ["run", "--select", "typo"]):
+        project.cli(*command, expect=2)
+    assert step(project.run(resume=True), "maybe").detail == "printed:\n2 changes"
+    project.cli("verify")
+
+
+def test_an_ordinary_run_says_that_a_post_etl_never_finished(project):
+    failed_run(project, "after_etl")
+    assert "post-ETL of run 2 never finished" in step(project.run(), "post-ETL", "setup").message
+    assert project.run().run.status == "SUCCEEDED"
+
+
+def test_a_dropped_hook_is_installed_again(project):
+    failed_run(project)
+    project.run()
+    project.mart.sql("DROP PROCEDURE mart.maybe")
+    assert step(project.run(), "maybe").status == "SUCCEEDED"
+
+
+def test_reading_a_table_that_left_the_project_is_not_passed_over(project):
+    gone = project.file("sql/reporting/a.sql", "SELECT 1 AS id")
+    project.file("sql/reporting/b.sql", "TABLE a")
+    project.config()
+    project.run()
+    gone.unlink()
+    result = project.run()
+    assert (result.run.status, "no longer in the project" in step(result, "b", "structure").message) == (
+        "SUCCEEDED_WITH_ERRORS",
+        True,
+    )
+
+
+def test_an_export_may_not_overwrite_an_input(project):
+    project.config(
+        '[sources.d]\npath = "data"\n[tables.t]\nsource = "d"\nfrom = "*.csv"\n[exports.t]\npath = "data/T.csv"'
+    )
+    assert "tables.t reads that file" in project.cli("run", expect=2).stderr
+
+
+def test_watching_a_mart_needs_no_sources_secrets(project):
+    project.config('[sources.far]\nurl = "postgresql://etl:${NOT_SET_ANYWHERE}@127.0.0.1/db"')
+    assert "NOT_SET_ANYWHERE" in project.cli("run", expect=2).stderr
+    project.cli("status")

@@ -216,3 +216,38 @@ def test_writes_to_a_partition_count_as_changes(project):
     project.run()
     project.mart.sql("DELETE FROM mart.rest WHERE id = 1")
     assert changes(project.run(), "rm_case") == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [
+        ("", "ALTER TABLE cases ADD extra int DEFAULT 7"),
+        ("PRIMARY KEY", "ALTER TABLE cases RENAME id TO case_id"),
+        (
+            "PRIMARY KEY",
+            "ALTER TABLE cases ADD tenant int DEFAULT 1, DROP CONSTRAINT cases_pkey, ADD PRIMARY KEY (tenant, id)",
+        ),
+    ],
+)
+def test_your_own_columns_outlive_a_change_of_structure(project, key, change):
+    project.source.sql(CASES.replace("PRIMARY KEY", key) + ("" if key else "INSERT INTO cases TABLE cases"))
+    project.file("sql/schema/rm_case.sql", "ALTER TABLE rm_case ADD mine text")
+    project.config(RM_CASE)
+    project.run()
+    project.mart.sql("UPDATE mart.rm_case SET mine = upper(name)")
+    project.source.sql(change)
+    project.run(), project.run()
+    assert project.mart.value("SELECT count(*) FROM mart.rm_case WHERE mine IS DISTINCT FROM upper(name)") == 0
+    assert martetl.verify(project.dir).differences == []
+
+
+def test_a_change_of_key_that_would_cost_your_values_needs_force(project):
+    project.source.sql(CASES + "UPDATE cases SET name = 'same'")
+    project.file("sql/schema/rm_case.sql", "ALTER TABLE rm_case ADD mine text DEFAULT 'typed'")
+    project.config(RM_CASE)
+    project.run()
+    project.config(RM_CASE + 'rename = {id = "case_id"}')
+    with pytest.raises(martetl.LoadError, match=r"3 rows .* your column mine"):
+        project.run()
+    project.run(force=True)
+    assert project.mart.sql("SELECT case_id FROM mart.rm_case ORDER BY 1") == [(1,), (2,), (3,)]

@@ -198,7 +198,7 @@ def test_errors_of_every_step_can_be_ignored_on_a_first_load(project):
     project.run()
     messages = ignored(project)
     assert set(messages) == set(broken)
-    assert "Did you mean public.orders?" in messages["missing"]
+    assert "Did you mean orders?" in messages["missing"]
     assert "refcursor" in messages["bad_cursor"]
     assert "status=open" in messages["twice"]
     assert "status, total, at" in messages["narrow"]

@@ -108,6 +108,11 @@ class PostgresDialect(Dialect):
     def add_column(self, relation: Relation, name: str, type_: str) -> str:
         return f"ALTER TABLE {self.table(relation)} ADD COLUMN {self.quote(name)} {type_}"
 
+    def drop_key(self, relation: Relation, name: str, columns: Iterable[str]) -> str:
+        """The NOT NULL that came with a primary key would outlast it."""
+        nullable = "".join(f", ALTER {column} DROP NOT NULL" for column in self.each(columns))
+        return super().drop_key(relation, name, ()) + nullable
+
     def in_byte_order(self, text: str) -> str:
         return f'{text} COLLATE "C"'
 

@@ -93,9 +93,6 @@ class HookedLanding(Landing):
     def load(self, jobs: Sequence[Callable[[Session, Relation], int]]) -> None:
         raise AssertionError("this landing is not `bulk`")
 
-    def discard(self, condition: str) -> None:
-        raise AssertionError("this landing is not `bulk`")
-
     def reject(self, reject: Reject) -> None:
         self.own.reject(reject)
 

@@ -34,6 +34,8 @@ BEGIN DBMS_STATS.GATHER_TABLE_STATS('"MART"', '"ETL_COV_RM_DRUG"'); END;
 /
 BEGIN DBMS_STATS.GATHER_TABLE_STATS('"MART"', '"ETL_COV_SM_CASE"'); END;
 /
+BEGIN DBMS_STATS.GATHER_TABLE_STATS('"MART"', '"ETL_KEY_RM_CASE"'); END;
+/
 BEGIN DBMS_STATS.GATHER_TABLE_STATS('"MART"', '"RM_CASE_HISTORY"'); END;
 /
 BEGIN DBMS_STATS.LOCK_TABLE_STATS('"MART"', '"CHG_RM_CASE"'); END;
@@ -116,6 +118,18 @@ BEGIN
   END IF;
 END;
 /
+CREATE OR REPLACE TRIGGER mart.etl_watch_rm_case_history
+AFTER INSERT OR UPDATE OR DELETE ON mart.rm_case_history
+BEGIN
+  INSERT INTO etl_write (table_name, by_run)
+  VALUES ('rm_case_history', CASE WHEN SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN 1 ELSE 0 END);
+  IF SYS_CONTEXT('USERENV', 'CLIENT_INFO') LIKE 'martetl %' THEN
+    INSERT INTO etl_guard (again)
+    SELECT SYS_CONTEXT('USERENV', 'CLIENT_INFO') FROM (SELECT 1 n FROM dual UNION ALL SELECT 2 FROM dual) two
+    WHERE NOT EXISTS (SELECT 1 FROM etl_guard WHERE SYS_CONTEXT('USERENV', 'CLIENT_INFO') IN (token, again));
+  END IF;
+END;
+/
 CREATE OR REPLACE TRIGGER mart.etl_watch_rm_drug
 AFTER INSERT OR UPDATE OR DELETE ON mart.rm_drug
 BEGIN
@@ -165,6 +179,8 @@ CREATE TABLE mart.chg_rm_drug (id NUMBER(9), old_id NUMBER(9), etl_change VARCHA
 CREATE TABLE mart.chg_rm_file (id VARCHAR2(1020 BYTE), etl_change VARCHAR2(1 CHAR), etl_pass NUMBER(19), etl_row VARCHAR2(100 CHAR))
 /
 CREATE TABLE mart.chg_sm_case (id NUMBER(9), old_id NUMBER(9), etl_change VARCHAR2(1 CHAR), etl_pass NUMBER(19), etl_row VARCHAR2(100 CHAR))
+/
+CREATE TABLE mart.etl_before_stage (run_id NUMBER(19))
 /
 CREATE TABLE mart.etl_cov_rm_case (id NUMBER(9))
 /
@@ -457,9 +473,11 @@ SELECT * FROM all_objects WHERE ((owner = 'SRC' AND object_name IN (...))) AND o
 /
 SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_case) THEN 1 ELSE 0 END AS filled FROM dual
 /
+SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_case) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 1 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_case_history') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_case_history) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 2 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_drug') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_drug) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 3 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_file') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_file) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 4 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'sm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.sm_case) THEN 1 ELSE 0 END AS filled FROM dual
+/
 SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_case) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 1 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_drug') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_drug) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 2 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_file') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_file) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 3 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'sm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.sm_case) THEN 1 ELSE 0 END AS filled FROM dual
 /
-SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_case) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 1 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_file') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_file) THEN 1 ELSE 0 END AS filled FROM dual UNION ALL SELECT 2 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'sm_case') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.sm_case) THEN 1 ELSE 0 END AS filled FROM dual
+SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_case_history') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_case_history) THEN 1 ELSE 0 END AS filled FROM dual
 /
 SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name = 'rm_drug') AS w, CASE WHEN EXISTS (SELECT 1 FROM mart.rm_drug) THEN 1 ELSE 0 END AS filled FROM dual
 /
