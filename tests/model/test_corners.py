@@ -200,3 +200,13 @@ def test_a_first_row_in_the_null_slice_is_no_false_alarm(shop):
     shop.source.sql("INSERT INTO item VALUES ('a', NULL)")
     [step] = [step for step in shop.run().steps if step.step == "counted"]
     assert (step.rows_inserted, step.message) == (1, None)
+
+
+def test_an_emptied_table_is_computed_in_full_only_once(shop):
+    shop.file("sql/reporting/copied.sql", "SELECT code, v FROM item")
+    shop.config(ITEMS)
+    shop.run()
+    shop.mart.sql("TRUNCATE mart.copied")
+    shop.run()
+    assert rows(shop, "copied") == rows(shop, "item")
+    assert [step.status for step in shop.run().steps if step.step == "copied"] == ["SKIPPED"]
