@@ -212,7 +212,9 @@ class Publisher:
         if step.status == "SUCCEEDED":
             self._seen[name] = now
             kept = {table: stamp for table, stamp in now.items() if lasting(stamp)}
-            self.states[name] = replace(self._loaded(layout, counts), definition=definition, seen=kept)
+            self.states[name] = replace(
+                self._loaded(layout, counts), definition=definition, seen=kept, always_full=None
+            )
 
     def _slices(self, layout: Layout, seen: Mapping[str, str], now: Mapping[str, str]) -> Slices | str:
         """The slices to recompute, or why there can be none."""

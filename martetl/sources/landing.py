@@ -103,7 +103,8 @@ class StageLanding(Landing):
         work = self.stage.work
         relation, types = work.of(kind, self.name), work.types(columns, [column.name for column in columns])
         with self.session() as session:
-            work.reset(session, relation, types, disposable=size > _LARGE, place=placement(self.table))
+            place = None if kind == "sums" else placement(self.table)  # sums are joined to nothing
+            work.reset(session, relation, types, disposable=size > _LARGE, place=place)
         return relation
 
     def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:

@@ -1,8 +1,8 @@
 """A session on the coordinator of a Citus cluster, where some tables' rows live on the workers."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -121,24 +121,36 @@ class CitusSession(PostgresSession):
             stamps[relation] = f"{columns}.{rows}.{total}"
         return stamps
 
-    def writing(self, relation: Relation, known: str | None = None) -> AbstractContextManager[Span]:
-        return Session.writing(self, relation)
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        """Citus hands the workers the whole text that came with a utility statement."""
+        yield
+
+    @contextmanager
+    def writing(self, relation: Relation, known: str | None = None) -> Iterator[Span]:
+        with Session.writing(self, relation) as span:
+            yield span
 
     def index_for_joins(self, relation: Relation, columns: Sequence[str]) -> None:
         self._if_supported(lambda: PostgresSession.index_for_joins(self, relation, columns))
 
     def slices(self, select: str, column: str, values: Relation) -> str:
-        """Probing for each value works only where the slices are the distribution column's."""
-        at_once = Session.slices(self, select, column, values)
-        probes = self._probes(select, column, values)
-        if self._placements([values]).get(values) != Placement(column):
-            # A full EXPLAIN would ask the coordinator over a second connection, and wait for this one's locks for ever.
-            quiet = "SET LOCAL citus.explain_distributed_queries = off"
-            plan = self._if_supported(lambda: self.rows(f"{quiet}; EXPLAIN {probes}"))
-            self.execute("RESET citus.explain_distributed_queries")
-            return super().slices(select, column, values) if plan and "(Citus " not in str(plan) else at_once
-        pushed_down = self._if_supported(lambda: self.rows(f"EXPLAIN {probes}"))
-        return probes if pushed_down and "Distributed Subplan" not in str(pushed_down) else at_once
+        """Probing for each value works only where all is local, or the slices are the distribution column's."""
+        at_once, probes = Session.slices(self, select, column, values), self._probes(select, column, values)
+        if self._placements([values]).get(values) == Placement(column):
+            plan = self._plan(probes, "on")
+            return probes if plan and "Distributed Subplan" not in plan else at_once
+        # A full EXPLAIN would ask the coordinator over a second connection, and wait for this one's locks for ever.
+        plan = self._plan(probes, "off")
+        return probes if plan and "(Citus " not in plan and self._probing_pays(probes, at_once) else at_once
+
+    def _plan(self, query: str, ask_workers: str) -> str:
+        statement = f"SET LOCAL citus.explain_distributed_queries = {ask_workers}; EXPLAIN {query}"
+        return str(self._if_supported(lambda: self._explained(statement)) or "")
+
+    def _explained(self, statement: str) -> list[Any]:
+        """EXPLAIN turns local execution off for the rest of the transaction, unless it is rolled back."""
+        return self.rows(f"SAVEPOINT etl_plan; {statement}; ROLLBACK TO etl_plan; RELEASE etl_plan")
 
     def _if_supported(self, attempt: Callable[[], T]) -> T | None:
         try:

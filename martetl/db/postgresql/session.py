@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import Literal
+from typing import Any, Literal
 
 import psycopg
 
@@ -312,12 +312,16 @@ class PostgresSession(Link, Session):
 
     def slices(self, select: str, column: str, values: Relation) -> str:
         """One probe for each value, unless the planner shows that the value does not reach the inputs' indexes."""
-        probes = self._probes(select, column, values)
-        at_once = super().slices(select, column, values)
-        costs = [
-            self.rows(f"EXPLAIN (FORMAT json) {query}")[0][0][0]["Plan"]["Total Cost"] for query in (probes, at_once)
-        ]
-        return probes if costs[0] < 3 * costs[1] else at_once  # the planner prices cached index pages as disk reads
+        probes, at_once = self._probes(select, column, values), super().slices(select, column, values)
+        return probes if self._probing_pays(probes, at_once) else at_once
+
+    def _probing_pays(self, probes: str, at_once: str) -> bool:
+        plans = (self._explained(f"EXPLAIN (FORMAT json) {query}") for query in (probes, at_once))
+        probing, scanning = (plan[0][0][0]["Plan"]["Total Cost"] for plan in plans)
+        return bool(probing < 2 * scanning)
+
+    def _explained(self, statement: str) -> list[Any]:
+        return self.rows(statement)
 
     def _probes(self, select: str, column: str, values: Relation) -> str:
         name = _quote(column)
