@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import loaders, transformers
-from benchmarks.cases import faers, features, files, many, shapes, tpch
+from benchmarks.cases import citus, faers, features, files, many, shapes, tpch
 
 
 class Case(NamedTuple):
@@ -33,5 +33,6 @@ CASES = {
     },
     "source_tables": Case(many.source_tables),
     "latency": Case(many.latency),
+    "citus": Case(citus.shares),
     "python_hooks": Case(features.python_hooks, ("bi_etl",)),
 }

@@ -260,7 +260,7 @@ class Session(ABC):
         """Those tables that nothing of the user's rests on, so that replacing them loses nothing."""
         return set()
 
-    def adopt(self, target: Relation, rows: Relation | str) -> int | None:
+    def adopt(self, target: Relation, rows: Relation | str, *, disposable: bool = False) -> int | None:
         """Replace a pristine, empty table by a stage table, or by a SELECT's result, whose row count is returned."""
         raise NotImplementedError
 

@@ -1,9 +1,10 @@
 """Makes one table right: from staged rows, or from a SELECT in full or by slices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from martetl.db.backend import Span
+from martetl.db.types import Column
 from martetl.errors import DatabaseError, LoadError, TransientError
 from martetl.ledger.records import StepRecord
 from martetl.loads import checks
@@ -65,7 +66,7 @@ class TableLoad:
                 f"refresh_by.{slices.column} is not true of this SELECT:"
                 " rows outside the changed slices differ, so all were compared"
             )
-        rows = self._fill(step, [f"SELECT * FROM (\n{select}\n) q"])
+        rows = self._fill(step, [f"SELECT * FROM (\n{select}\n) q"], in_full=True)
         return self._apply(step, self._compare(EVERYTHING, rows), rows)
 
     def restore_changes(self) -> None:
@@ -81,18 +82,27 @@ class TableLoad:
         self.context.session.mirror(self.target.changes, query)
         self._changes_as_view = query
 
-    def _fill(self, step: StepRecord, queries: list[str]) -> int:
-        spell, names = self.target.dialect, list(self.target.stored)
+    def _fill(self, step: StepRecord, queries: list[str], *, in_full: bool = False) -> int:
+        session, stage, spell = self.context.session, self.target.stage, self.target.dialect
         if self.passes > 1 or step.rows_read is not None:
             self._execute(f"DELETE FROM {self._table('stage')}")
-        rows = sum(
-            self._execute(spell.insert(self.target.stage, names, f"SELECT {spell.names(names)} FROM ({query}) r"))
-            for query in queries
-        )
+        columns = [staged for staged, _ in self.target.columns]
+        if in_full and self.layout.state.rows >= MANY_ROWS and session.pristine([stage]):
+            rows = session.adopt(stage, self._typed(queries[0], columns), disposable=True) or 0
+        else:
+            names = [column.name for column in columns]
+            inserts = (spell.insert(stage, names, f"SELECT {spell.names(names)} FROM ({query}) r") for query in queries)
+            rows = sum(map(self._execute, inserts))
         step.rows_read = rows
         if rows > _FEW_ROWS:
             self.context.session.analyze(self.target.stage, self.target.shown)
         return rows - self._validate(step, unique=False)
+
+    def _typed(self, select: str, columns: Sequence[Column]) -> str:
+        """For making a table from a query, which unlike an INSERT may be planned in parallel."""
+        spell = self.target.dialect
+        casts = {column.name: f"CAST({spell.quote(column.name)} AS {spell.type_of(column)})" for column in columns}
+        return f"SELECT {spell.aliased(casts)} FROM (\n{select}\n) q"
 
     def _compare_slices(self, step: StepRecord, select: str, slices: Slices) -> tuple[ChangeSet, int]:
         session, target = self.context.session, self.target
@@ -142,10 +152,7 @@ class TableLoad:
         if not plain or session.exists(f"SELECT 1 FROM {self._table('relation')}"):
             return None
         if select:
-            values = ", ".join(
-                f"CAST({spell.quote(name)} AS {native}) AS {spell.quote(name)}" for name, native in shape
-            )
-            rows = session.adopt(target.relation, f"SELECT {values} FROM (\n{select}\n) q") or 0
+            rows = session.adopt(target.relation, self._typed(select, found[target.relation].columns)) or 0
         else:
             rows = session.adopt(target.relation, target.stage) or 0
             for (name, native), staged in zip(shape, found[target.stage].columns, strict=True):

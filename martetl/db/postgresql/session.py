@@ -270,10 +270,11 @@ class PostgresSession(Link, Session):
     def pristine(self, relations: Collection[Relation]) -> set[Relation]:
         return catalogue.pristine(self, relations)
 
-    def adopt(self, target: Relation, rows: Relation | str) -> int | None:
+    def adopt(self, target: Relation, rows: Relation | str, *, disposable: bool = False) -> int | None:
         self.execute(f"DROP TABLE {_table(target)}")
         if isinstance(rows, str):
-            return self.execute(f"CREATE TABLE {_table(target)} AS {rows}")
+            table = f"UNLOGGED TABLE {_table(target)} WITH (autovacuum_enabled = false)"
+            return self.execute(f"CREATE {table if disposable else f'TABLE {_table(target)}'} AS {rows}")
         constants = self.rows(
             "SELECT attname FROM pg_attribute WHERE atthasdef AND attrelid = " + f"{_literal(_table(rows))}::regclass"
         )
