@@ -246,6 +246,10 @@ class Session(ABC):
         """Refresh the planner's statistics, for a few columns or all. Where that would commit, wait for `commit`."""
         return None
 
+    def in_bulk(self) -> AbstractContextManager[None]:
+        """The block's statements touch so large a part of their tables that scanning beats looking rows up."""
+        return nullcontext()
+
     def index_for_joins(self, relation: Relation, columns: Sequence[str]) -> None:
         """Until a work table is next reset, keep a misjudged join from scanning it once for each row of another."""
         return None

@@ -1,6 +1,7 @@
 """Makes one table right: from staged rows, or from a SELECT in full or by slices."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from martetl.db.backend import Span
@@ -113,9 +114,8 @@ class TableLoad:
         self._execute(slices.add_spot_checks(self.layout.state.rows))
         ready_for_joins(session, target.cover, [slices.column], count + 1)
         step.add_detail(f"{count:,} slices of {slices.column}")
-        rows = self._fill(
-            step, [session.slices(select, slices.column, target.cover), *[slices.null_slice(select)] * with_null]
-        )
+        touched = session.slices(select, slices.column, target.cover)
+        rows = self._fill(step, [touched, *[slices.null_slice(select)] * with_null])
         return self._compare(Cover("values", (slices.column,), with_null=with_null), rows), rows
 
     def _keys_tell(self) -> bool:
@@ -188,7 +188,7 @@ class TableLoad:
             return changes
         if cover.kind != "everything" and changes.covered:
             self._index_stage(rows)
-        with session.batched():
+        with self._joining(rows if cover.kind == "everything" else 0), session.batched():
             for statement in changes.compare():
                 self._execute(statement)
             found = {"I": rows} if changes.inserts_all else dict(map(tuple, session.query(changes.counts())))
@@ -206,6 +206,12 @@ class TableLoad:
         if in_place and old and len(old) < len(target.stored) and target.settings.action == "merge":
             self._filled = self._execute(fill_new_columns(target, old, twins_alike=len(old) == len(before)))
             self.stamps.forget(target.relation)
+
+    def _is_bulk(self, rows: int) -> bool:
+        return rows >= max(MANY_ROWS, self.layout.state.rows / 10)
+
+    def _joining(self, rows: int) -> AbstractContextManager[None]:
+        return self.context.session.in_bulk() if self._is_bulk(rows) else nullcontext()
 
     def _index_stage(self, rows: int) -> None:
         """Where the planner may take a few rows for one, it must not scan the stage table for each."""
@@ -227,7 +233,8 @@ class TableLoad:
         if rekeyed and counts.deleted and not context.options.force and context.options.mode != "verify":
             checks.keep_users_values(session, changes, self.layout.users_columns)
         if any(counts):
-            self._write(step, changes, counts, rows)
+            with self._joining(sum(counts)):
+                self._write(step, changes, counts, rows)
         if target.as_bag and target.key:
             checks.require_key(session, target.relation, target.key)
         if self.layout.newborn:
@@ -254,7 +261,8 @@ class TableLoad:
             names, query = changes.updates_by_column()
             sums = session.query(query)[0] if names else ()
             step.statistics["updated columns"] = {name: int(n) for name, n in zip(names, sums, strict=True) if n}
-        if any(2 < count < max(rows / 100, _FEW_ROWS) for count in (counts.inserted, counts.updated)):
+        few = any(2 < count < max(rows / 100, _FEW_ROWS) for count in (counts.inserted, counts.updated))
+        if few and not self._is_bulk(sum(counts)):
             self._index_stage(rows)
         delete = [changes.delete(context.journal.now())] * bool(counts.deleted)
         writes = [changes.insert(every_row=counts.inserted == rows)] * bool(counts.inserted)

@@ -257,6 +257,12 @@ class PostgresSession(Link, Session):
             f"{f' ({DIALECT.names(columns)})' if columns else ''}; RESET default_statistics_target"
         )
 
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        self.execute("SET LOCAL enable_nestloop = off; SET LOCAL enable_mergejoin = off")
+        yield
+        self.execute("SET LOCAL enable_nestloop = DEFAULT; SET LOCAL enable_mergejoin = DEFAULT")
+
     def _join_index(self, relation: Relation) -> str:
         return fitted(f"{relation.name}_join", DIALECT.name_limit)
 

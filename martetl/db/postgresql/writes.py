@@ -30,7 +30,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION etl_stamp(wanted oid) RETURNS text LANGUAGE plpgsql
-SET search_path = pg_catalog, @schema, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, @schema, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_nestloop = on AS $$
 BEGIN
   RETURN (
     SELECT CASE
