@@ -1,11 +1,11 @@
 """Reads and writes runs and steps."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from martetl.db.backend import Row, Session
 from martetl.ledger.records import PUBLISHING_PHASES, RunRecord, StepRecord
@@ -15,12 +15,22 @@ from martetl.secrets import hide
 LOGS = ("etl_stage_log", "etl_mart_log")
 
 
-def _safe(values: Iterable[Any]) -> list[Any]:
-    """Text that any database takes, without secrets."""
-    return [
-        hide(value).replace("\0", "\\0").encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-        for value in values
-    ]
+def storable(text: str) -> str:
+    """Text that any database takes."""
+    return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+def _row(record: RunRecord | StepRecord) -> list[Any]:
+    """Only free text can hold a secret, and a weak password must not garble a status."""
+    values = {name: value for name, value in asdict(record).items() if name != "statistics"}
+    values |= {name: hide(values[name]) for name in ("message", "detail") if values.get(name)}
+    return [storable(value) if isinstance(value, str) else value for value in values.values()]
+
+
+def _hidden(figures: Any) -> Any:
+    if isinstance(figures, dict):
+        return {hide(str(name)): _hidden(value) for name, value in figures.items()}
+    return figures if figures is None or isinstance(figures, int | float) else hide(str(figures))
 
 
 def _numbers(row: Row) -> list[Any]:
@@ -31,12 +41,12 @@ def _numbers(row: Row) -> list[Any]:
 def write(ledger: Ledger, session: Session, runs: Sequence[RunRecord], steps: Sequence[StepRecord]) -> None:
     """Store records in place of their earlier versions, in one transaction."""
     within = session.dialect.among("run_id", {step.run_id for step in steps})
-    figures = [(s.log_id, s.run_id, json.dumps(s.statistics, default=str)) for s in steps if s.statistics]
+    figures = [(s.log_id, s.run_id, json.dumps(_hidden(s.statistics))) for s in steps if s.statistics]
     with session.transaction(), session.batched():
-        ledger.put(session, "etl_run", (_safe(astuple(run)) for run in runs))
+        ledger.put(session, "etl_run", map(_row, runs))
         for log in LOGS:
-            ledger.put(session, log, (_safe(astuple(step)[:-1]) for step in steps if step.log == log), within)
-        ledger.put(session, "etl_statistic", map(_safe, figures), within)
+            ledger.put(session, log, (_row(step) for step in steps if step.log == log), within)
+        ledger.put(session, "etl_statistic", figures, within)
 
 
 def runs(ledger: Ledger, session: Session, where: str = "1 = 1", limit: int = 1) -> list[RunRecord]:

@@ -40,6 +40,9 @@ def misfits(session: Session, relation: Relation, have: Column, want: Column) ->
     elif have.kind is Kind.TEXT and want.kind is Kind.DATE:
         moment = Column("", Kind.TIMESTAMP, spell.type_of(Column("", Kind.TIMESTAMP)), spell.name)
         changed = f"{converted} <> {spell.cast(value, have, moment)}"
+    elif have.kind is Kind.TEXT and want.kind is Kind.TIMESTAMP:  # a cast would drop the zone without a word
+        zoned = " OR ".join(f"upper({value}) LIKE '{ending}'" for ending in ("%:%+%", "%:%-%", "%Z", "%UTC", "%GMT"))
+        changed = f"({converted} IS NULL AND {value} IS NOT NULL) OR {zoned}"
     elif (have.kind is Kind.TEXT and want.kind is not Kind.TEXT) or have.kind is Kind.JSON:
         changed = f"{converted} IS NULL AND {value} IS NOT NULL"  # parsing is the test
     else:

@@ -9,6 +9,8 @@ from martetl.db.types import Column, Placement, Relation, TableInfo, fitted
 from martetl.errors import ConfigError
 from martetl.project.model import Table
 
+FEW_ROWS = 200
+"""Up to here, the planner needs no statistics."""
 MANY_ROWS = 50_000
 """From here on, the ways that suit large tables repay their fixed cost."""
 

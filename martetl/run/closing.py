@@ -66,9 +66,8 @@ def as_left(layout: Layout, state: TableState, stamps: Stamps, opening: str | No
     if stamps.only_loaded(layout.relation, opening, stamp):
         return replace(after, written_by="") if layout.plan.full else after
     after = replace(after, written_by=user_code)
-    followed = any(
-        table.follows and table.follows.table == layout.plan.name for table in context.project.tables.values()
-    )
+    name, tables = layout.plan.name, context.project.tables.values()
+    followed = any(name in (table.fed_by, table.follows and table.follows.table) for table in tables)
     if followed and stamp != state.stamp:  # the children of a parent that a hook deleted have none to follow
         rows = context.session.count(layout.relation, layout.target.live)
         return replace(after, rows=rows, leaves_out=after.leaves_out or rows != after.rows)

@@ -8,7 +8,7 @@ from martetl.project.sqlfiles import SqlFile
 from martetl.run.context import Context
 from martetl.run.user_steps import routine_name
 
-_NOT_YET_THERE = ("42P01", "42703", "42704")
+_LACKS_A_TABLE = ("42P01", "42703", "42704")  # the SQLSTATEs of a missing table, column or row type
 
 
 class Definitions:
@@ -93,7 +93,7 @@ class Definitions:
         except _Undo:
             return True
         except DatabaseError as error:
-            return error.code not in _NOT_YET_THERE
+            return error.code not in _LACKS_A_TABLE
 
     def _run(self, file: SqlFile, phase: str) -> None:
         context = self.context

@@ -1,7 +1,7 @@
 """Makes one table right: from staged rows, or from a SELECT in full or by slices."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 
 from martetl.db.backend import Span
@@ -13,12 +13,10 @@ from martetl.loads.changes import ChangeSet, Counts
 from martetl.loads.extract import EVERYTHING, NOTHING, Cover
 from martetl.loads.pairing import fill_new_columns
 from martetl.loads.slices import Slices
-from martetl.loads.work import MANY_ROWS, ready_for_joins
+from martetl.loads.work import FEW_ROWS, MANY_ROWS, ready_for_joins
 from martetl.run.foreign_keys import ForeignKeys
 from martetl.run.layout import Layout
 from martetl.run.stamps import Stamps
-
-_FEW_ROWS = 200  # below this, the planner needs no statistics
 
 
 class TableLoad:
@@ -95,7 +93,7 @@ class TableLoad:
             inserts = (spell.insert(stage, names, f"SELECT {spell.names(names)} FROM ({query}) r") for query in queries)
             rows = sum(map(self._execute, inserts))
         step.rows_read = rows
-        if rows > _FEW_ROWS:
+        if rows > FEW_ROWS:
             self.context.session.analyze(self.target.stage, self.target.shown)
         return rows - self._validate(step, unique=False)
 
@@ -188,12 +186,13 @@ class TableLoad:
             return changes
         if cover.kind != "everything" and changes.covered:
             self._index_stage(rows)
-        with self._joining(rows if cover.kind == "everything" else 0), session.batched():
+        in_bulk = cover.kind == "everything" and rows >= max(MANY_ROWS, self.layout.state.rows / 10)
+        with session.in_bulk() if in_bulk else nullcontext(), session.batched():
             for statement in changes.compare():
                 self._execute(statement)
             found = {"I": rows} if changes.inserts_all else dict(map(tuple, session.query(changes.counts())))
         self._counts = Counts(*(int(found.get(change, 0)) for change in "IUD"))
-        if sum(self._counts) > _FEW_ROWS:
+        if sum(self._counts) > FEW_ROWS:
             session.analyze(target.changes)
             if target.by_key and target.settings.history and not changes.inserts_all:
                 session.index_for_joins(target.changes, target.key)
@@ -207,15 +206,9 @@ class TableLoad:
             self._filled = self._execute(fill_new_columns(target, old, twins_alike=len(old) == len(before)))
             self.stamps.forget(target.relation)
 
-    def _is_bulk(self, rows: int) -> bool:
-        return rows >= max(MANY_ROWS, self.layout.state.rows / 10)
-
-    def _joining(self, rows: int) -> AbstractContextManager[None]:
-        return self.context.session.in_bulk() if self._is_bulk(rows) else nullcontext()
-
     def _index_stage(self, rows: int) -> None:
         """Where the planner may take a few rows for one, it must not scan the stage table for each."""
-        if self.target.by_key and rows > 5 * _FEW_ROWS:
+        if self.target.by_key and rows > 5 * FEW_ROWS:
             self.context.session.index_for_joins(self.target.stage, self.target.key)
 
     def _apply(self, step: StepRecord, changes: ChangeSet, rows: int) -> Counts:
@@ -233,13 +226,12 @@ class TableLoad:
         if rekeyed and counts.deleted and not context.options.force and context.options.mode != "verify":
             checks.keep_users_values(session, changes, self.layout.users_columns)
         if any(counts):
-            with self._joining(sum(counts)):
-                self._write(step, changes, counts, rows)
+            self._write(step, changes, counts, rows)
         if target.as_bag and target.key:
             checks.require_key(session, target.relation, target.key)
         if self.layout.newborn:
             self._born(rows)
-        elif sum(counts) > max(_FEW_ROWS, self.layout.state.rows // 5):
+        elif sum(counts) > max(FEW_ROWS, self.layout.state.rows // 5):
             session.analyze(target.relation)
         filled, self._filled = self._filled, 0
         return counts._replace(updated=counts.updated + filled)
@@ -261,8 +253,8 @@ class TableLoad:
             names, query = changes.updates_by_column()
             sums = session.query(query)[0] if names else ()
             step.statistics["updated columns"] = {name: int(n) for name, n in zip(names, sums, strict=True) if n}
-        few = any(2 < count < max(rows / 100, _FEW_ROWS) for count in (counts.inserted, counts.updated))
-        if few and not self._is_bulk(sum(counts)):
+        few = any(2 < count < max(rows / 100, FEW_ROWS) for count in (counts.inserted, counts.updated))
+        if few:
             self._index_stage(rows)
         delete = [changes.delete(context.journal.now())] * bool(counts.deleted)
         writes = [changes.insert(every_row=counts.inserted == rows)] * bool(counts.inserted)

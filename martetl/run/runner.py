@@ -51,9 +51,7 @@ class Runner:
                     publisher = self._publish(plan, preparation.stage(plan) if staged is None else staged)  # 2
                     break
                 except RestageError:
-                    reasons = "; ".join(f"{name}: {why}" for name, why in context.rekeyed.items())
-                    context.journal.record("stage", "restage", "SUCCEEDED", f"reading in full. {reasons}")
-                    staged = None
+                    plan, staged = self._to_restage(plan), None
         if for_real:
             with self.commits.post_etl():
                 self._post_etl(publisher)  # 9
@@ -76,6 +74,15 @@ class Runner:
                 self.result.unchecked = list(verification.unchecked(publisher))
         return publisher
 
+    def _to_restage(self, plan: Plan) -> Plan:
+        """The same plan, for tables that step 3 has made by now."""
+        context = self.context
+        reasons = "; ".join(f"{name}: {why}" for name, why in context.rekeyed.items())
+        context.journal.record("stage", "restage", "SUCCEEDED", f"reading in full. {reasons}")
+        context.ledger.delete(context.session, "etl_reject", f"run_id = {context.run_id}")
+        made = {name: replace(layout.plan, state=layout.state) for name, layout in self._layouts.items()}
+        return replace(plan, tables=plan.tables | made)
+
     def _post_etl(self, publisher: Publisher) -> None:
         self.user.hooks("after_etl")
         publisher.phase("post_etl")
@@ -84,7 +91,7 @@ class Runner:
     def _structure(self, plan: Plan, staged: dict[str, Staged]) -> Publisher:
         self.context.deferred_keys.clear()
         structure = build_structure(self.context, plan, staged, self.preparation.definitions)
-        self.preparation.definitions = structure.definitions
+        self.preparation.definitions, self._layouts = structure.definitions, structure.layouts
         self.preparation.resolve_awaited_hooks()
         return Publisher(structure, self.user)
 

@@ -66,6 +66,7 @@ def requests_for(
             in_step = fed.state.run_id == state.run_id and not (fed.full or restage.get(fed.name))
             same_rows = fed.state.key == state.key and not changed & set(state.key) and not fed.settings.latest_by
             compares_keys = settings.publish and settings.action == "merge" and not settings.statement
+            compares_keys = compares_keys and settings.deletes != "ignore" and not state.leaves_out
             if not in_step or (table.from_database and not (same_rows and compares_keys)):
                 full = full or f"{fed.name} needs all its rows"
         loaded = None

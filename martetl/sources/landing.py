@@ -13,16 +13,16 @@ from martetl.db.backend import Row, Session
 from martetl.db.pool import SessionPool
 from martetl.db.types import Column, Relation
 from martetl.errors import LoadError, MartetlError
+from martetl.ledger.log import storable
 from martetl.ledger.tables import Ledger
 from martetl.loads.checks import require_fit
 from martetl.loads.extract import FILE_COLUMN, SOURCE_COLUMN
 from martetl.loads.mapping import ColumnMap
-from martetl.loads.work import MANY_ROWS, WorkTables, placement
+from martetl.loads.work import FEW_ROWS, MANY_ROWS, WorkTables, placement
 from martetl.sources.reader import Landing, Reject
 
 _LARGE = 8 * 1024 * 1024
 _REJECT_BATCH = 1000
-_FEW_ROWS = 200  # the planner's guess is good enough below this
 
 
 class Stage(NamedTuple):
@@ -140,8 +140,7 @@ class StageLanding(Landing):
 
     def keep(self, reject: Reject) -> None:
         """Put a row that is not loaded in `etl_reject`, with the reason."""
-        texts = (text and text.replace("\0", "\\0").encode(errors="backslashreplace").decode() for text in reject)
-        self._rejects.append([self.stage.run_id, self.name, *(text or None for text in texts)])
+        self._rejects.append([self.stage.run_id, self.name, *(storable(text) if text else None for text in reject)])
         if len(self._rejects) >= _REJECT_BATCH:
             self.flush_rejects()
 
@@ -165,7 +164,7 @@ class StageLanding(Landing):
                 self.stage.work.reset(session, self.relation, raw)  # it may hold columns that the user drops
             for destination in self.destinations:
                 name = destination.mapping.name
-                if filled[name].rows > _FEW_ROWS and not (destination.adoptable and filled[name].rows >= MANY_ROWS):
+                if filled[name].rows > FEW_ROWS and not (destination.adoptable and filled[name].rows >= MANY_ROWS):
                     session.analyze(self.stage.work.of("stg", name))
         return filled
 

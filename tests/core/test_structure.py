@@ -251,3 +251,35 @@ def test_a_change_of_key_that_would_cost_your_values_needs_force(project):
         project.run()
     project.run(force=True)
     assert project.mart.sql("SELECT case_id FROM mart.rm_case ORDER BY 1") == [(1,), (2,), (3,)]
+
+
+def test_a_select_on_one_partition_keeps_up(project):
+    project.source.sql(CASES)
+    partitioned = (
+        "CREATE TABLE rm_case (id int) PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF rm_case DEFAULT"
+    )
+    project.file("sql/schema/rm_case.sql", partitioned)
+    project.file("sql/reporting/top.sql", "SELECT max(id) AS id FROM rest")
+    project.config(RM_CASE)
+    project.run()
+    project.source.sql("INSERT INTO cases VALUES (9)")
+    project.run()
+    assert ids(project, "top") == [9]
+
+
+def test_text_never_loses_its_zone_to_a_timestamp(project):
+    project.source.sql("CREATE TABLE cases AS SELECT '2020-01-01 10:00' AS at")
+    project.config(RM_CASE + 'columns = {at = "timestamp"}')
+    project.run()
+    project.source.sql("UPDATE cases SET at = at || '+02'")
+    with pytest.raises(martetl.LoadError, match="column at"):
+        project.run()
+
+
+def test_a_renamed_label_reaches_arrays_of_an_enum(project):
+    project.source.sql("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE cases AS SELECT '{sad}'::mood[] AS id")
+    project.config(RM_CASE)
+    project.run()
+    project.source.sql("ALTER TYPE mood RENAME VALUE 'sad' TO 'low'")
+    project.run()
+    assert ids(project) == [["low"]]

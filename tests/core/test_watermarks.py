@@ -288,3 +288,42 @@ def test_the_marts_own_database_is_a_source(project):
     project.run()
     project.mart.sql("DELETE FROM cases WHERE id = 1; INSERT INTO cases VALUES (4)")
     assert (changes(project.run(), "rm_case"), ids(project)) == ((1, 0, 1), [2, 3, 4])
+
+
+def test_a_grandchild_never_follows_by_the_wrong_column(marked):
+    marked.source.sql("""CREATE TABLE kids (id int PRIMARY KEY, case_id int);
+        INSERT INTO kids VALUES (7, 100), (100, 1);
+        CREATE TABLE notes AS SELECT 7 AS kid_id, 'x' AS v""")
+    kid = '[tables.rm_kid]\nsource = "src"\nfrom = "kids"\nfollows = {table = "rm_case", on = "case_id"}\n'
+    note = '[tables.rm_note]\nsource = "src"\nfrom = "notes"\nfollows = {table = "rm_kid", on = "kid_id"}\n'
+    marked.config(marked.table + kid + note)
+    marked.run()
+    marked.source.sql(
+        "UPDATE cases SET updated_at = now() WHERE id = 100; UPDATE kids SET id = id; UPDATE notes SET v = 'y'"
+    )
+    marked.run()
+    assert marked.mart.sql("TABLE mart.rm_note") == [(7, "y")]
+
+
+def test_a_fed_table_loses_a_row_that_its_feeder_had_left_out(marked):
+    procedure(marked, "sieve", "DELETE FROM stg_rm_case WHERE id = 100;")
+    marked.config(marked.table + '[tables.rm_all]\nfed_by = "rm_case"\nkey = "id"\n[hooks]\nbefore_reporting = "sieve"')
+    marked.run()
+    marked.source.sql("DELETE FROM cases WHERE id = 100")
+    marked.run()
+    assert 100 not in ids(marked, "rm_all")
+
+
+def test_a_mapping_that_names_today_is_read_in_full(marked):
+    marked.config(marked.table + """compute = {past = "updated_at < DATE 'today'"}""")
+    marked.run()
+    assert "reads the clock" in step(marked.run(), "rm_case", "stage").detail
+
+
+def test_ignored_deletes_cost_no_comparison_and_lose_no_insert(project):
+    project.source.sql(CASES)
+    project.config(RM_CASE + 'deletes = "ignore"')
+    project.run()
+    project.source.sql("DELETE FROM cases WHERE id = 1; INSERT INTO cases VALUES (4)")
+    project.run()
+    assert (ids(project), project.mart.value("SELECT to_regclass('stage.etl_key_rm_case')")) == ([1, 2, 3, 4], None)

@@ -10,6 +10,7 @@ import pytest
 from martetl.db.oracle.source import OracleSource
 from martetl.db.source import Origin
 from martetl.db.types import Relation
+from martetl.errors import LoadError
 from martetl.project.model import Source
 from oracle.servers import PRIVILEGES, needs_real_server
 
@@ -58,6 +59,13 @@ def test_a_procedure_returns_a_cursor(schema, source, batch_size):
         columns, rows = source.open_cursor(script, batch_size)
         assert [column.name for column in columns] == ["n", "c"]
         assert list(rows) == [(Decimal(f"0.{'1' * 30}"), "x")] * 250
+
+
+def test_a_cursor_changes_no_value(schema, source):
+    schema.sql("CREATE TABLE t (c CLOB, at TIMESTAMP(9))", "INSERT INTO t VALUES (EMPTY_CLOB(), NULL)")
+    assert list(source.open_cursor("BEGIN OPEN :r FOR SELECT c FROM t; END;", 10)[1]) == [("",)]
+    with pytest.raises(LoadError, match="column at"):
+        source.open_cursor("BEGIN OPEN :r FOR SELECT at FROM t; END;", 10)
 
 
 def test_without_a_grant_open_transactions_are_unknown(source):

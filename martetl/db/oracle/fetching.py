@@ -174,7 +174,7 @@ def stream(link: Link, query: str, batch_size: int, scn: int | None = None) -> t
 
 def stream_cursor(link: Link, block: str, batch_size: int) -> tuple[tuple[Column, ...], Iterator[Row]]:
     """The cursor that a PL/SQL block opens in its one bind variable, or returns with DBMS_SQL.RETURN_RESULT."""
-    handler = _variables()
+    handler = _variables(lobs=False)  # inline, an empty one would be NULL
     with link.call(block):
         caller, cursor = link.connection.cursor(), link.connection.cursor()
         caller.prepare(block)
@@ -192,10 +192,18 @@ def stream_cursor(link: Link, block: str, batch_size: int) -> tuple[tuple[Column
         infos = cursor.description or []
     advice = "cannot be read exactly from a cursor. Convert it in the cursor's SELECT"
     _refuse(infos, _UNREADABLE | set(_CONVERSIONS), advice)
+    too_fine = [info for info in infos if _flag(info) and _type_name(info) not in _INLINE]
+    _refuse(too_fine, set(map(_type_name, too_fine)), f"with more than 6 digits of a second {advice}")
     cursor.arraysize = _batch_rows(infos, cursor.arraysize)
     cursor.outputtypehandler = handler
     columns = described(infos)
-    return columns, chain.from_iterable(_batches(link, cursor, columns, ()))
+    rows = chain.from_iterable(_batches(link, cursor, columns, ()))
+    return columns, (_with_lobs_read(link, row) for row in rows) if any(map(_flag, infos)) else rows
+
+
+def _with_lobs_read(link: Link, row: Row) -> Row:
+    with link.call():
+        return tuple(value.read() if isinstance(value, oracledb.LOB) else value for value in row)
 
 
 def _batches(

@@ -60,7 +60,7 @@ class Describer:
             row[0]: _Function(*row[1:]) for row in self._look_up(_FUNCTIONS, called - self._functions.keys())
         }
         functions = [self._functions[oid] for oid in called & self._functions.keys()]
-        clock = any(f.volatile for f in functions) or any(reads_clock(text, DIALECT.name) for text in texts)
+        clock = any(f.volatile for f in functions) or any(reads_clock(text, DIALECT.name) for text in (select, *texts))
         columns = tuple(mart_column(*row[:2]) for row in probe)
         return Shape(columns, frozenset(reads), clock, any(f.is_users for f in functions), "\n".join(sorted(texts)))
 

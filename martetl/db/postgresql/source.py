@@ -24,7 +24,8 @@ _PART_BYTES = 64 * 1024 * 1024
 _REFCURSOR = 1790
 _DESCRIBE = f"""SELECT w.i, format('%s.%I', c.relnamespace::regnamespace, c.relname),
   (SELECT json_agg(json_build_array(attname, atttypid::int8, atttypmod, attnum, (
-     SELECT string_agg(enumlabel, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = atttypid AND atttypid >= 16384))
+     SELECT string_agg(enumlabel, ',' ORDER BY pg_enum.oid) FROM pg_enum, pg_type y
+     WHERE y.oid = atttypid AND atttypid >= 16384 AND enumtypid IN (y.oid, y.typelem, y.typbasetype)))
    ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
   {INDEXES}, f.size, f.members, f.stored, c.relkind = 'r' AND c.relhassubclass
 FROM unnest(@names) WITH ORDINALITY w (name, i),

@@ -30,12 +30,12 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION etl_stamp(wanted oid) RETURNS text LANGUAGE plpgsql
-SET search_path = pg_catalog, @schema, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
-SET enable_nestloop = on AS $$
+SET search_path = pg_catalog, @schema, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
   RETURN (
     SELECT CASE
-      WHEN bool_and(t.oid IS NOT NULL) THEN left(md5(string_agg(t.oid || '.' || t.xmin, ',' ORDER BY c.oid) || (
+      WHEN bool_and(t.oid IS NOT NULL) AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = wanted)
+      THEN left(md5(string_agg(t.oid || '.' || t.xmin, ',' ORDER BY c.oid) || (
         SELECT string_agg(attnum || '.' || atttypid || '.' || attname, ',' ORDER BY attnum) FROM pg_attribute
         WHERE attrelid = wanted AND attnum > 0)), 12)
         || '+' || sum((SELECT coalesce(sum(writes), 0) FROM etl_write WHERE relation = c.oid))

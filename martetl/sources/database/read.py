@@ -29,6 +29,7 @@ class Touched(NamedTuple):
     relation: Relation | None
     columns: Sequence[str]
     all_columns: Sequence[str]
+    is_key: bool = True
 
 
 class TableRead:
@@ -218,7 +219,8 @@ class TableRead:
                 covered = session.execute(spell.insert(cover, self.key, landed))
             else:
                 covered = self.db.transfer(self.db.select(self.table, source_key, where), key, session, cover, 10_000)
-            if loaded and self.is_merged and self.settings.action == "merge":
+            needs_no_keys = counts and self.settings.deletes == "ignore"  # every new row was read, and none will go
+            if loaded and self.is_merged and self.settings.action == "merge" and not needs_no_keys:
                 ready_for_joins(session, cover, self.key, covered)
                 keys = KeyComparison(
                     self.db, self.table, self.where, source_key, key, loaded, cover, self.landing, session
@@ -247,7 +249,7 @@ class TableRead:
     def _follow(self, parent: Touched) -> Cover | None:
         on = self.settings.follows.on if self.settings.follows else ()
         columns = self._source_columns(on)
-        by_position = len(on) == len(parent.columns) and not set(on) & set(parent.all_columns)
+        by_position = parent.is_key and len(on) == len(parent.columns) and not set(on) & set(parent.all_columns)
         if not columns or not all(map(self.db.compares_exactly, columns)) or self.settings.latest_by:
             return None
         if not by_position and not set(on) <= set(parent.columns):
@@ -278,7 +280,7 @@ class TableRead:
             )
         self._notes.append(f"the rows of {parents:,} changed or deleted parents")
         self._next.pop("version", None)  # rows that changed without their parent were not read
-        self.touched = Touched(cover if parents else None, on, self.names)
+        self.touched = Touched(cover if parents else None, on, self.names, tuple(on) == self.key)
         return Cover("values", on, with_null=orphans) if parents or orphans else NOTHING
 
     # Moving rows

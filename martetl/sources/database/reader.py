@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from martetl.db.source import Origin, SourceDatabase, SourceTable
 from martetl.errors import MartetlError, TransientError
@@ -79,8 +80,6 @@ class DatabaseReader(Reader):
         return parent.touched
 
     def _extract_cursor(self, table: Table, landing: Landing) -> Extract:
-        from itertools import islice
-
         columns, rows = self.db.open_cursor(table.cursor or "", table.batch_size)
         landing.wanted([column.name for column in columns])
         landing.declare(columns)

@@ -236,8 +236,6 @@ CREATE TABLE mart.stg_rm_file (id VARCHAR2(1020 BYTE), version VARCHAR2(4000 CHA
 /
 CREATE TABLE mart.stg_sm_case (id NUMBER(9), drugs NUMBER)
 /
-DELETE FROM mart.etl_cov_sm_case WHERE id IS NULL
-/
 DELETE FROM mart.etl_current_run WHERE 1 = 1
 /
 DELETE FROM mart.etl_guard WHERE token = 'martetl TOKEN'
@@ -321,7 +319,7 @@ SELECT DISTINCT p.id, 1 FROM (SELECT id FROM mart.sm_case ORDER BY DBMS_RANDOM.V
 FETCH FIRST 5 ROWS ONLY) p WHERE p.id IS NOT NULL AND p.id NOT IN (SELECT id FROM mart.etl_cov_sm_case)
 /
 INSERT INTO mart.etl_cov_sm_case (id, etl_spot)
-SELECT id, 0 FROM (SELECT id AS id FROM mart.chg_rm_drug UNION SELECT old_id AS id FROM mart.chg_rm_drug WHERE etl_change = 'U') v
+SELECT id, 0 FROM (SELECT id AS id FROM mart.chg_rm_drug UNION SELECT old_id AS id FROM mart.chg_rm_drug WHERE etl_change = 'U') v WHERE id IS NOT NULL
 /
 INSERT INTO mart.etl_current_run (run_id, load_type)
 VALUES (:1, :2)
@@ -376,7 +374,7 @@ WHERE NOT EXISTS (SELECT 1 FROM mart.rm_case_history h WHERE t.id = h.id AND h.e
 /
 INSERT INTO mart.rm_case_history (id, story, stamp, etl_deleted_at, effective_start_date, effective_end_date, run_id)
 SELECT t.id, t.story, t.stamp, t.etl_deleted_at, TIMESTAMP '2024-01-01 00:00:00.000000 +00:00', TIMESTAMP '9999-12-31 00:00:00.000000 +00:00', 2 FROM mart.rm_case t
-WHERE NOT EXISTS (SELECT 1 FROM mart.rm_case_history h WHERE t.id = h.id AND h.effective_end_date = TIMESTAMP '9999-12-31 00:00:00.000000 +00:00') AND EXISTS (SELECT 1 FROM mart.chg_rm_case c WHERE c.id = t.id)
+WHERE NOT EXISTS (SELECT 1 FROM mart.rm_case_history h WHERE t.id = h.id AND h.effective_end_date = TIMESTAMP '9999-12-31 00:00:00.000000 +00:00') AND EXISTS (SELECT 1 FROM mart.chg_rm_case c WHERE 1 = 1 AND c.id = t.id)
 /
 INSERT INTO mart.rm_drug (id, drug, note, n)
 SELECT s.id, s.drug, s.note, s.n FROM mart.stg_rm_drug s
@@ -488,6 +486,9 @@ SELECT 0 AS n, (SELECT sum(NVL(statements, 1)) FROM etl_write WHERE table_name =
 SELECT 1 AS n FROM src.cases WHERE ROWNUM = 1
 /
 SELECT 1 AS n FROM src.drugs WHERE ROWNUM = 1
+/
+SELECT 1 FROM (SELECT id AS id FROM mart.chg_rm_drug UNION SELECT old_id AS id FROM mart.chg_rm_drug WHERE etl_change = 'U') v WHERE id IS NULL
+FETCH FIRST 1 ROWS ONLY
 /
 SELECT 1 FROM all_objects WHERE ((owner = 'MART' AND object_name IN (...))) AND object_type IN ('FUNCTION', 'PACKAGE', 'TYPE', 'OPERATOR') UNION ALL SELECT 1 FROM all_synonyms s JOIN all_objects o ON o.owner = s.table_owner AND o.object_name = s.table_name WHERE ((s.owner = 'MART' AND s.synonym_name IN (...)) OR (s.owner = 'PUBLIC' AND s.synonym_name IN (...))) AND o.owner <> 'SYS' AND (o.object_type IN ('FUNCTION', 'PACKAGE', 'TYPE', 'OPERATOR') OR o.object_type = 'SYNONYM')
 /
@@ -603,6 +604,9 @@ SELECT parameter, value FROM nls_session_parameters UNION ALL SELECT 'TIME_ZONE'
 SELECT run_id, load_type, status, started_at, published_at, finished_at, run_mode, run_by, run_from, martetl_version, config_hash, sql_hash, hook_hashes, message FROM mart.etl_run WHERE 1 = 1 ORDER BY run_id DESC
 FETCH FIRST 1 ROWS ONLY
 /
+SELECT run_id, published_at, post_etl_at FROM mart.etl_publication ORDER BY run_id DESC
+FETCH FIRST 1 ROWS ONLY
+/
 SELECT t.id FROM src.cases t WHERE 1 = 1
 /
 SELECT t.id, t.drug, t.note FROM src.drugs t WHERE 1 = 1 AND 1 = 1
@@ -654,7 +658,7 @@ UPDATE mart.rm_case t SET etl_deleted_at = TIMESTAMP '2024-01-01 00:00:00.000000
 UPDATE mart.rm_case_history h SET effective_end_date = TIMESTAMP '2024-01-01 00:00:00.000000 +00:00' WHERE h.effective_end_date = TIMESTAMP '9999-12-31 00:00:00.000000 +00:00'
 AND NOT EXISTS (SELECT 1 FROM mart.rm_case t WHERE t.id = h.id AND NOT ((DECODE(t.id, h.id, 0, 1) = 1 OR DECODE(DBMS_LOB.GETLENGTH(t.story), DBMS_LOB.GETLENGTH(h.story), 0, 1) = 1 OR NVL(DBMS_LOB.COMPARE(t.story, h.story), 0) <> 0 OR DECODE(t.stamp, h.stamp, 0, 1) = 1 OR DECODE(t.etl_deleted_at, h.etl_deleted_at, 0, 1) = 1)))
 /
-UPDATE mart.rm_case_history h SET effective_end_date = TIMESTAMP '2024-01-01 00:00:00.000000 +00:00' WHERE h.effective_end_date = TIMESTAMP '9999-12-31 00:00:00.000000 +00:00' AND EXISTS (SELECT 1 FROM mart.chg_rm_case c WHERE c.id = h.id)
+UPDATE mart.rm_case_history h SET effective_end_date = TIMESTAMP '2024-01-01 00:00:00.000000 +00:00' WHERE h.effective_end_date = TIMESTAMP '9999-12-31 00:00:00.000000 +00:00' AND EXISTS (SELECT 1 FROM mart.chg_rm_case c WHERE 1 = 1 AND c.id = h.id)
 AND NOT EXISTS (SELECT 1 FROM mart.rm_case t WHERE t.id = h.id AND NOT ((DECODE(t.id, h.id, 0, 1) = 1 OR DECODE(DBMS_LOB.GETLENGTH(t.story), DBMS_LOB.GETLENGTH(h.story), 0, 1) = 1 OR NVL(DBMS_LOB.COMPARE(t.story, h.story), 0) <> 0 OR DECODE(t.stamp, h.stamp, 0, 1) = 1 OR DECODE(t.etl_deleted_at, h.etl_deleted_at, 0, 1) = 1)))
 /
 WITH etl_result (e0) AS (
@@ -671,6 +675,12 @@ WITH etl_result (e0, e1) AS (
 SELECT table_name, state FROM mart.etl_table 
 )
 SELECT e0 AS c0, e1 AS c1, CASE WHEN DBMS_LOB.GETLENGTH(e1) = 0 THEN 'Y' END AS f1 FROM etl_result
+/
+WITH etl_result (e0, e1, e2) AS (
+SELECT run_id, published_at, post_etl_at FROM mart.etl_publication ORDER BY run_id DESC
+FETCH FIRST 1 ROWS ONLY
+)
+SELECT e0 AS c0, CAST(e1 AT TIME ZONE 'UTC' AS TIMESTAMP(9)) AS c1, CAST(e2 AT TIME ZONE 'UTC' AS TIMESTAMP(9)) AS c2 FROM etl_result
 /
 WITH etl_result (e0, e1, e2) AS (
 SELECT t.id, t.drug, t.note FROM src.drugs t WHERE 1 = 1 AND 1 = 1
