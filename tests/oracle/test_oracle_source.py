@@ -61,11 +61,16 @@ def test_a_procedure_returns_a_cursor(schema, source, batch_size):
         assert list(rows) == [(Decimal(f"0.{'1' * 30}"), "x")] * 250
 
 
-def test_a_cursor_changes_no_value(schema, source):
-    schema.sql("CREATE TABLE t (c CLOB, at TIMESTAMP(9))", "INSERT INTO t VALUES (EMPTY_CLOB(), NULL)")
+def test_a_cursor_keeps_an_empty_lob(schema, source):
+    schema.sql("CREATE TABLE t (c CLOB)", "INSERT INTO t VALUES (EMPTY_CLOB())")
     assert list(source.open_cursor("BEGIN OPEN :r FOR SELECT c FROM t; END;", 10)[1]) == [("",)]
-    with pytest.raises(LoadError, match="column at"):
-        source.open_cursor("BEGIN OPEN :r FOR SELECT at FROM t; END;", 10)
+
+
+@needs_real_server("the stand-in keeps only 6 digits of a second")
+def test_a_cursor_with_nanoseconds_is_refused(schema, source):
+    schema.sql("CREATE TABLE t (seen TIMESTAMP(9))")
+    with pytest.raises(LoadError, match="column seen"):
+        source.open_cursor("BEGIN OPEN :r FOR SELECT seen FROM t; END;", 10)
 
 
 def test_without_a_grant_open_transactions_are_unknown(source):
