@@ -2,7 +2,7 @@
 
 import sys
 
-THRESHOLDS = {"MANY_ROWS": 2, "_WORTH_BUCKETS": 2, "_KEYS_PER_BUCKET": 1, "_PART_BYTES": 2048, "_FEW_ROWS": 2}
+THRESHOLDS = {"MANY_ROWS": 2, "_WORTH_BUCKETS": 2, "_KEYS_PER_BUCKET": 1, "_PART_BYTES": 2048, "FEW_ROWS": 2}
 
 
 def lower_thresholds(patch):
