@@ -11,7 +11,7 @@ from martetl.project.model import Table
 
 FEW_ROWS = 200
 """Up to here, the planner needs no statistics."""
-MANY_ROWS = 50_000
+MANY_ROWS, MANY_BYTES = 50_000, 8 * 1024 * 1024
 """From here on, the ways that suit large tables repay their fixed cost."""
 
 _WORTH_AN_INDEX = 1000

@@ -9,7 +9,7 @@ from martetl.db.backend import Shape
 from martetl.db.types import Column, ForeignKey, Relation, TableInfo
 from martetl.errors import ConfigError, DatabaseError, LockTimeoutError, MartetlError, TransientError, did_you_mean
 from martetl.ledger import state
-from martetl.loads.work import MANY_ROWS
+from martetl.loads.work import MANY_BYTES, MANY_ROWS
 from martetl.project.rules import stage_read
 from martetl.project.settings import seconds
 from martetl.project.sqlfiles import PHASES
@@ -96,19 +96,19 @@ class Structure:
         self._ran_definitions = True
         self.found |= self.context.session.tables([*self.found])
 
+    def _is_large(self, table: TablePlan) -> bool:
+        """A SELECT's size is not known before it runs, so it goes by the other tables'."""
+        if table.name not in self.staged:
+            return any(self._is_large(self.plan.tables[name]) for name in self.staged) or any(
+                other.state.rows >= MANY_ROWS for other in self.plan.tables.values()
+            )
+        size = self.found[self.context.work.of("stg", table.name)].size or 0
+        return self.staged[table.name].rows >= MANY_ROWS or size >= MANY_BYTES
+
     def _lay_out(self, table: TablePlan, columns: Sequence[Column], shape: Shape | None) -> None:
         context, staged = self.context, self.staged.get(table.name)
-        sizes = (
-            [staged.rows]
-            if staged
-            else [*(s.rows for s in self.staged.values()), *(t.state.rows for t in self.plan.tables.values())]
-        )
-        newborn = (
-            context.backend.transactional_ddl
-            and not context.session.is_cluster
-            and max(sizes) >= MANY_ROWS
-            and not (table.shared or table.settings.statement)
-        )
+        can_adopt = context.backend.transactional_ddl and not context.session.is_cluster
+        newborn = can_adopt and self._is_large(table) and not (table.shared or table.settings.statement)
         layout = Layout(context, table, columns, self._tracked.get(table.target, ()), staged, shape, newborn)
         started, found = context.journal.now(), dict(self.found) if table.settings.on_error == "ignore" else self.found
         try:

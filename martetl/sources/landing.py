@@ -18,10 +18,9 @@ from martetl.ledger.tables import Ledger
 from martetl.loads.checks import require_fit
 from martetl.loads.extract import FILE_COLUMN, SOURCE_COLUMN
 from martetl.loads.mapping import ColumnMap
-from martetl.loads.work import FEW_ROWS, MANY_ROWS, WorkTables, placement
+from martetl.loads.work import FEW_ROWS, MANY_BYTES, MANY_ROWS, WorkTables, placement
 from martetl.sources.reader import Landing, Reject
 
-_LARGE = 8 * 1024 * 1024
 _REJECT_BATCH = 1000
 
 
@@ -91,7 +90,7 @@ class StageLanding(Landing):
                 for name, type_ in types.items():
                     session.alter(self.relation, session.dialect.add_column(self.relation, name, type_))
             elif types:
-                disposable = size > _LARGE and not (self.direct and self.destinations[0].adoptable)
+                disposable = size > MANY_BYTES and not (self.direct and self.destinations[0].adoptable)
                 place = placement(self.table) if self.direct else None
                 self.stage.work.reset(session, self.relation, types, disposable=disposable, place=place)
         self.columns |= {column.name: column for column in new}
@@ -104,7 +103,7 @@ class StageLanding(Landing):
         relation, types = work.of(kind, self.name), work.types(columns, [column.name for column in columns])
         with self.session() as session:
             place = None if kind == "sums" else placement(self.table)  # sums are joined to nothing
-            work.reset(session, relation, types, disposable=size > _LARGE, place=place)
+            work.reset(session, relation, types, disposable=size > MANY_BYTES, place=place)
         return relation
 
     def write(self, columns: Sequence[Column], rows: Iterable[Row]) -> None:

@@ -29,7 +29,8 @@ def tables(link: Link, relations: Collection[Relation]) -> dict[Relation, TableI
     if not relations:
         return {}
     rows = link.rows(f"""SELECT w.schema, w.name, c.relkind NOT IN ('r', 'p'), c.relpersistence = 'u',
-    CASE WHEN c.relkind = 'r' AND c.relname ~ '^(stg|chg|etl)_' THEN pg_relation_size(c.oid) END,
+    CASE WHEN c.relkind = 'r' AND c.relname ~ '^(stg|chg|etl)_'
+         THEN pg_relation_size(c.oid) + coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0) END,
     (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attgenerated <> '') ORDER BY attnum)
      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped), {INDEXES}
     FROM {named(relations)}""")
