@@ -25,8 +25,8 @@ from martetl.project.sqltext import without_terminator
 from martetl.run.options import Options
 
 if TYPE_CHECKING:
-    from martetl.run.hook_test import HookTrial
-    from martetl.run.preview import Preview
+    from martetl.run.trials.hook_test import HookTrial
+    from martetl.run.trials.preview import Preview
 
 _POLL = 0.2  # seconds
 _LONGEST = 1000 * 365 * 86400  # an age that can still be subtracted from today
@@ -227,12 +227,12 @@ class OpenProject:
         sql: bool = False,
     ) -> "Preview":
         """What the next run would do and, with `sql`, the statements that would load each table."""
-        from martetl.run.preview import preview
+        from martetl.run.trials.preview import preview
 
         return preview(self, Options(initial, "dry-run", select=tuple(select), params=params or {}), sql=sql)
 
     def test_hooks(self, point: str, params: Mapping[str, Any] | None = None) -> "HookTrial":
         """Call the hooks of a point, and roll back."""
-        from martetl.run.hook_test import try_hooks
+        from martetl.run.trials.hook_test import try_hooks
 
         return try_hooks(self, point, Options(mode="dry-run", params=params or {}))

@@ -6,7 +6,7 @@ import re
 import pytest
 from harness import wait_until
 
-from martetl.run.check_code import escapes
+from martetl.run.trials.check_code import escapes
 
 CATALOGUE = """SELECT md5(string_agg(x, ',' ORDER BY x)) FROM (
 SELECT oid::regclass || '.' || xmin || '.' || relfilenode FROM pg_class WHERE oid >= 16384

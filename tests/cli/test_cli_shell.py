@@ -159,7 +159,7 @@ def imported_by(project, *args):
 
 
 def test_commands_import_only_what_they_need(shop):
-    heavy = {"sqlalchemy", "tomlkit", "fsspec", "pyarrow", "oracledb", "httpx", "tabulate", "martetl.run.check"}
+    heavy = {"sqlalchemy", "tomlkit", "fsspec", "pyarrow", "oracledb", "httpx", "tabulate", "martetl.run.trials.check"}
     assert not imported_by(shop, "--help") & {*heavy, "psycopg", "msgspec"}
     assert not imported_by(shop, "run") & heavy
     status = imported_by(shop, "status")

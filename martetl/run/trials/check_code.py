@@ -11,11 +11,11 @@ from martetl.project.model import Hook, Script
 from martetl.project.project import Project
 from martetl.project.sqlfiles import PHASES
 from martetl.project.sqltext import Token
-from martetl.run.check_findings import Findings
 from martetl.run.context import Context
-from martetl.run.mock_up import MockUp
 from martetl.run.plan import all_steps, mentions
 from martetl.run.stock import Stock
+from martetl.run.trials.check_findings import Findings
+from martetl.run.trials.mock_up import MockUp
 from martetl.run.user_steps import locate, missing_hook
 
 _BEFORE_STATEMENT = {";", "/", "begin", "then", "else", "loop", ">"}

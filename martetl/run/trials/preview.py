@@ -15,11 +15,11 @@ from martetl.project import sqltext
 from martetl.project.model import Script, Source
 from martetl.project.sqlfiles import SqlFile, digest
 from martetl.run.layout import tracked_columns
-from martetl.run.mock_up import of_new_tables
 from martetl.run.options import Options
 from martetl.run.plan import TablePlan
-from martetl.run.sandbox import context_for, sandbox
 from martetl.run.stock import Stock
+from martetl.run.trials.mock_up import of_new_tables
+from martetl.run.trials.sandbox import context_for, sandbox
 from martetl.run.user_steps import PHASE_OF, hook_code, user_code
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from martetl.errors import CancelledError, ConfigError, MartetlError
 from martetl.ledger.records import StepRecord
 from martetl.project.points import hook_point
 from martetl.run.context import Context
-from martetl.run.mock_up import of_new_tables
 from martetl.run.options import Options
-from martetl.run.sandbox import sandbox
 from martetl.run.stock import Stock
+from martetl.run.trials.mock_up import of_new_tables
+from martetl.run.trials.sandbox import sandbox
 from martetl.run.user_steps import UserSteps, missing_hook
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from martetl.db.backend import Backend
 from martetl.db.source import SourceTable
 from martetl.project import sqltext
 from martetl.project.project import Project
-from martetl.run.check_findings import Findings
 from martetl.run.python.classes import prepares_source
 from martetl.run.reading import OpenProject
 from martetl.run.staging import requests_for
 from martetl.run.stock import Stock
+from martetl.run.trials.check_findings import Findings
 from martetl.sources.database.reader import DatabaseReader, origin_of
 from martetl.sources.reader import Request
 from martetl.sources.readers import reader_for

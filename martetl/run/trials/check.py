@@ -8,14 +8,14 @@ from martetl.db.connect import open_mart
 from martetl.errors import AlreadyRunningError, ConfigError, DatabaseError
 from martetl.loads.work import WorkTables
 from martetl.project.project import load_project
-from martetl.run import check_code, check_sources
-from martetl.run.check_findings import Findings
-from martetl.run.mock_up import OUT_OF_LOCKS, PATIENCE
 from martetl.run.options import Options
 from martetl.run.python import classes
 from martetl.run.reading import OpenProject
-from martetl.run.sandbox import context_for, sandbox
 from martetl.run.stock import Stock
+from martetl.run.trials import check_code, check_sources
+from martetl.run.trials.check_findings import Findings
+from martetl.run.trials.mock_up import OUT_OF_LOCKS, PATIENCE
+from martetl.run.trials.sandbox import context_for, sandbox
 
 _OPTIONS = Options(mode="dry-run")
 
