@@ -73,13 +73,10 @@ def publication(ledger: Ledger, session: Session, run_id: int) -> tuple[datetime
 
 
 def unfinished_post_etl(ledger: Ledger, session: Session) -> int | None:
-    """The last run to publish, if its post-ETL did not commit and no ordinary run has staged anything since."""
-    for run_id, _, post_etl_at in ledger.select(
-        session, "etl_publication", session.dialect.limit("ORDER BY run_id DESC", 1)
-    ):
-        staged_since = f"WHERE run_id > {run_id} AND hook IS NULL"
-        return None if post_etl_at or ledger.select(session, "etl_stage_log", staged_since) else int(run_id)
-    return None
+    """The run that the work tables belong to, if it published and its post-ETL did not commit."""
+    current = f"SELECT run_id FROM {ledger.table('etl_current_run')}"
+    rows = ledger.select(session, "etl_publication", f"WHERE post_etl_at IS NULL AND run_id IN ({current})")
+    return int(rows[0][0]) if rows else None
 
 
 def before_stage_committed(ledger: Ledger, session: Session, run_id: int) -> bool:

@@ -145,7 +145,7 @@ def _to_resume(
         for run in log.runs(ledger, session, f"run_id = {resumes}"):
             if run.published_at and run.published_at == published:
                 return run
-    if options.resume and (owed := log.unfinished_post_etl(ledger, session)):  # later runs ended before they staged
+    if options.resume and (owed := log.unfinished_post_etl(ledger, session)):  # later runs ended before they began
         return log.runs(ledger, session, f"run_id = {owed}")[0]
     wanted = last and (options.resume or last.run_id == resumes or (resumes and last.status == "POST_ETL_FAILED"))
     return last if wanted and last and last.run_mode == "run" and not last.status.startswith("SUCCEEDED") else None

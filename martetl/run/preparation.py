@@ -28,11 +28,6 @@ class Preparation:
             context.project = expanded(context)
         states = state.load(ledger, session, "etl_table", TableState)
         self.stock = Stock(context, states)
-        with context.transaction(), session.batched():
-            ledger.delete(session, "etl_current_run")
-            ledger.insert(session, "etl_current_run", [(context.run_id, context.journal.run.load_type)])
-            if self.stock.dropped:
-                ledger.delete(session, "etl_table", session.dialect.among("table_name", self.stock.dropped))
         self.definitions = self.stock.definitions()
         self.requests: dict[str, Request] = {}
         context.retired = {
@@ -40,8 +35,15 @@ class Preparation:
         }
         if context.options.select:
             self.plan()  # a mistyped name must cost nothing
-        if not (failed and failed.published_at):
+        only_post_etl = failed and failed.published_at
+        if not only_post_etl:
             self._mind_unfinished_post_etl()
+        with context.transaction(), session.batched():
+            ledger.delete(session, "etl_current_run")
+            ledger.insert(session, "etl_current_run", [(context.run_id, context.journal.run.load_type)])
+            if self.stock.dropped:
+                ledger.delete(session, "etl_table", session.dialect.among("table_name", self.stock.dropped))
+        if not only_post_etl:
             lent = {work.of(kind, name) for kind in ("stg", "cover") for name in context.project.transfers if failed}
             with context.naming_blockers():
                 work.clear(session, {*self.stock.targets, *states}, keep=lent)

@@ -208,3 +208,13 @@ def test_watching_a_mart_needs_no_sources_secrets(project):
     project.config('[sources.far]\nurl = "postgresql://etl:${NOT_SET_ANYWHERE}@127.0.0.1/db"')
     assert "NOT_SET_ANYWHERE" in project.cli("run", expect=2).stderr
     project.cli("status")
+
+
+def test_resume_never_repeats_a_post_etl_whose_changes_are_gone(project):
+    failed_run(project, "after_etl")
+    procedure(project, "early", "IF (SELECT run_id FROM etl_current_run) = 3 THEN RAISE 'not yet'; END IF;")
+    project.config(RM_CASE + HOOK.format("after_etl") + 'before_stage = "early"')
+    project.cli("run", expect=1)
+    project.source.sql("INSERT INTO cases VALUES (5)")
+    project.run(resume=True)
+    assert ids(project) == [2, 3, 4, 5]

@@ -604,8 +604,7 @@ SELECT parameter, value FROM nls_session_parameters UNION ALL SELECT 'TIME_ZONE'
 SELECT run_id, load_type, status, started_at, published_at, finished_at, run_mode, run_by, run_from, martetl_version, config_hash, sql_hash, hook_hashes, message FROM mart.etl_run WHERE 1 = 1 ORDER BY run_id DESC
 FETCH FIRST 1 ROWS ONLY
 /
-SELECT run_id, published_at, post_etl_at FROM mart.etl_publication ORDER BY run_id DESC
-FETCH FIRST 1 ROWS ONLY
+SELECT run_id, published_at, post_etl_at FROM mart.etl_publication WHERE post_etl_at IS NULL AND run_id IN (SELECT run_id FROM mart.etl_current_run)
 /
 SELECT t.id FROM src.cases t WHERE 1 = 1
 /
@@ -677,8 +676,7 @@ SELECT table_name, state FROM mart.etl_table
 SELECT e0 AS c0, e1 AS c1, CASE WHEN DBMS_LOB.GETLENGTH(e1) = 0 THEN 'Y' END AS f1 FROM etl_result
 /
 WITH etl_result (e0, e1, e2) AS (
-SELECT run_id, published_at, post_etl_at FROM mart.etl_publication ORDER BY run_id DESC
-FETCH FIRST 1 ROWS ONLY
+SELECT run_id, published_at, post_etl_at FROM mart.etl_publication WHERE post_etl_at IS NULL AND run_id IN (SELECT run_id FROM mart.etl_current_run)
 )
 SELECT e0 AS c0, CAST(e1 AT TIME ZONE 'UTC' AS TIMESTAMP(9)) AS c1, CAST(e2 AT TIME ZONE 'UTC' AS TIMESTAMP(9)) AS c2 FROM etl_result
 /
