@@ -183,7 +183,12 @@ class Machine(Checks, RuleBasedStateMachine):
     def dry_run(self, batch):
         self.apply(batch)
         before = self.contents()
-        self.call(martetl.run, dry_run=True)
+        try:
+            self.call(martetl.run, dry_run=True)
+        except martetl.ConfigError as error:
+            if not (self.owes_post_etl and "never finished" in str(error)):
+                raise
+            return
         assert self.contents() == before
         self.staged, self.owes_post_etl = None, False
 
