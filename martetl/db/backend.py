@@ -101,9 +101,8 @@ class Session(ABC):
         *,
         delimiter: str = ",",
         quote: str = '"',
-        encoding: str = "utf-8",
     ) -> int:
-        """Where `accepts_csv`: append rows that the server parses itself. An unquoted empty field is NULL."""
+        """Where `accepts_csv`: append UTF-8 rows that the server parses itself. An unquoted empty field is NULL."""
         raise NotImplementedError
 
     def set_constants(self, relation: Relation, values: Mapping[str, str]) -> None:

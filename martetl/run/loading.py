@@ -30,8 +30,6 @@ class TableLoad:
         self.postponed: Callable[[], None] | None = None
         self._changes_as_view = ""
         self._filled = 0
-        self._counts = Counts()
-        """Of the last comparison."""
 
     def _execute(self, statement: str) -> int:
         return self.context.session.execute(statement)
@@ -48,7 +46,7 @@ class TableLoad:
         rows -= self._validate(step, unique=unique or self._keys_tell())
         if self.layout.newborn and self._adopt(None) is not None:
             return self._born(rows)
-        return self._apply(step, self._compare(cover, rows), rows)
+        return self._apply(step, *self._compare(cover, rows), rows)
 
     def select(self, step: StepRecord, select: str, slices: Slices | None) -> Counts:
         self.passes += 1
@@ -57,16 +55,16 @@ class TableLoad:
             step.rows_read = rows
             return self._born(rows)
         if slices:
-            changes, rows = self._compare_slices(step, select, slices)
+            changes, counts, rows = self._compare_slices(step, select, slices)
             if changes.all_rows_new or not any(map(self.context.session.exists, slices.surprises(changes))):
-                return self._apply(step, changes, rows)
+                return self._apply(step, changes, counts, rows)
             self._execute(changes.forget())
             step.note(
                 f"refresh_by.{slices.column} is not true of this SELECT:"
                 " rows outside the changed slices differ, so all were compared"
             )
         rows = self._fill(step, [f"SELECT * FROM (\n{select}\n) q"], in_full=True)
-        return self._apply(step, self._compare(EVERYTHING, rows), rows)
+        return self._apply(step, *self._compare(EVERYTHING, rows), rows)
 
     def restore_changes(self) -> None:
         """Make the change table a table again, if a load of nothing but new rows left it a view."""
@@ -103,7 +101,7 @@ class TableLoad:
         casts = {column.name: f"CAST({spell.quote(column.name)} AS {spell.type_of(column)})" for column in columns}
         return f"SELECT {spell.aliased(casts)} FROM (\n{select}\n) q"
 
-    def _compare_slices(self, step: StepRecord, select: str, slices: Slices) -> tuple[ChangeSet, int]:
+    def _compare_slices(self, step: StepRecord, select: str, slices: Slices) -> tuple[ChangeSet, Counts, int]:
         session, target = self.context.session, self.target
         if self.passes > 1:
             self._execute(f"DELETE FROM {self._table('cover')}")
@@ -114,7 +112,7 @@ class TableLoad:
         step.add_detail(f"{count:,} slices of {slices.column}")
         touched = session.slices(select, slices.column, target.cover)
         rows = self._fill(step, [touched, *[slices.null_slice(select)] * with_null])
-        return self._compare(Cover("values", (slices.column,), with_null=with_null), rows), rows
+        return *self._compare(Cover("values", (slices.column,), with_null=with_null), rows), rows
 
     def _keys_tell(self) -> bool:
         """Whether building a new table's key is test enough of its rows."""
@@ -174,7 +172,7 @@ class TableLoad:
         self.stamps.wrote(target, Span(None, session.stamps([target.relation])[target.relation]))
         return Counts(inserted=rows)
 
-    def _compare(self, cover: Cover, rows: int) -> ChangeSet:
+    def _compare(self, cover: Cover, rows: int) -> tuple[ChangeSet, Counts]:
         session, target = self.context.session, self.target
         is_empty = not self.layout.state.rows and not session.exists(f"SELECT 1 FROM {self._table('relation')}")
         if cover.kind == "everything" and not is_empty and not target.by_key and self.passes == 1:
@@ -182,8 +180,7 @@ class TableLoad:
         changes = ChangeSet(target, NOTHING if is_empty else cover, self.passes, all_rows_new=is_empty)
         if changes.inserts_all and rows >= MANY_ROWS and self.layout.staged and session.pristine([target.changes]):
             self._mirror_changes(changes.all_new())
-            self._counts = Counts(inserted=rows)
-            return changes
+            return changes, Counts(inserted=rows)
         if cover.kind != "everything" and changes.covered:
             self._index_stage(rows)
         in_bulk = cover.kind == "everything" and rows >= max(MANY_ROWS, self.layout.state.rows / 10)
@@ -191,12 +188,12 @@ class TableLoad:
             for statement in changes.compare():
                 self._execute(statement)
             found = {"I": rows} if changes.inserts_all else dict(map(tuple, session.query(changes.counts())))
-        self._counts = Counts(*(int(found.get(change, 0)) for change in "IUD"))
-        if sum(self._counts) > FEW_ROWS:
+        counts = Counts(*(int(found.get(change, 0)) for change in "IUD"))
+        if sum(counts) > FEW_ROWS:
             session.analyze(target.changes)
             if target.by_key and target.settings.history and not changes.inserts_all:
                 session.index_for_joins(target.changes, target.key)
-        return changes
+        return changes, counts
 
     def _fill_new_columns(self) -> None:
         target, before = self.target, self.layout.state.loaded
@@ -211,27 +208,19 @@ class TableLoad:
         if self.target.by_key and rows > 5 * FEW_ROWS:
             self.context.session.index_for_joins(self.target.stage, self.target.key)
 
-    def _apply(self, step: StepRecord, changes: ChangeSet, rows: int) -> Counts:
-        context, session, target = self.context, self.context.session, self.target
-        counts = self._counts
+    def _apply(self, step: StepRecord, changes: ChangeSet, counts: Counts, rows: int) -> Counts:
+        context, session, target, state = self.context, self.context.session, self.target, self.layout.state
         if counts.deleted and not context.options.force and context.options.mode != "verify":
-            checks.limit_deletes(
-                session,
-                target,
-                counts,
-                self.layout.state.rows,
-                first_load=not self.layout.state.run_id and self.passes == 1,
-            )
-        rekeyed = target.as_bag and target.key and target.settings.new_columns != "recreate"
-        if rekeyed and counts.deleted and not context.options.force and context.options.mode != "verify":
-            checks.keep_users_values(session, changes, self.layout.users_columns)
+            checks.limit_deletes(session, target, counts, state.rows, first_load=not state.run_id and self.passes == 1)
+            if target.as_bag and target.key and target.settings.new_columns != "recreate":
+                checks.keep_users_values(session, changes, self.layout.users_columns)
         if any(counts):
             self._write(step, changes, counts, rows)
         if target.as_bag and target.key:
             checks.require_key(session, target.relation, target.key)
         if self.layout.newborn:
             self._born(rows)
-        elif sum(counts) > max(FEW_ROWS, self.layout.state.rows // 5):
+        elif sum(counts) > max(FEW_ROWS, state.rows // 5):
             session.analyze(target.relation)
         filled, self._filled = self._filled, 0
         return counts._replace(updated=counts.updated + filled)

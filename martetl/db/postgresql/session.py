@@ -1,6 +1,5 @@
 """A session on a PostgreSQL mart."""
 
-import codecs
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
@@ -86,10 +85,8 @@ class PostgresSession(Link, Session):
         *,
         delimiter: str = ",",
         quote: str = '"',
-        encoding: str = "utf-8",
     ) -> int:
-        codec = codecs.lookup(encoding).name.removesuffix("-sig").replace("cp125", "win125")
-        options = f"DELIMITER {_literal(delimiter)}, QUOTE {_literal(quote or chr(1))}, ENCODING {_literal(codec)}"
+        options = f"DELIMITER {_literal(delimiter)}, QUOTE {_literal(quote or chr(1))}, ENCODING 'utf-8'"
         return self.copy_in(
             f"COPY {_table(relation)} ({DIALECT.names(names)}) FROM STDIN (FORMAT csv, {options})", chunks
         )
